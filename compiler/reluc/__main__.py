@@ -1,0 +1,3 @@
+from reluc.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The compiler proper: targets, fitting, proofs, the IR, topologies and passes."""

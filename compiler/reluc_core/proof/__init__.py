@@ -1,0 +1,1 @@
+"""Error bounds: proved in exact arithmetic, measured for a runtime's rounding."""

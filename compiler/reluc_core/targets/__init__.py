@@ -1,0 +1,1 @@
+"""The functions that reluc approximates: formulas, callables, tables and networks."""

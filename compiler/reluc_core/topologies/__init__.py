@@ -1,0 +1,1 @@
+"""Ways to lay a piecewise-linear function out as a ReLU network."""

@@ -1,0 +1,1 @@
+"""File formats. Each format's writer and reader sit together."""

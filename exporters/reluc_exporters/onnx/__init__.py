@@ -1,0 +1,1 @@
+"""Writing, reading, running and editing ONNX models."""
