@@ -1,0 +1,1 @@
+"""From a function of one input to a stored network with its error bound."""

@@ -1,0 +1,98 @@
+"""The least error that a topology reaches with a given number of neurons."""
+
+import math
+
+from reluc_core.errors import RelucError
+from reluc_core.limits import MAX_PIECES
+from reluc_core.lowering.candidate import Candidate
+from reluc_core.lowering.fits import Fits
+
+# The search stops with the count of pieces known to this share; the error goes as its square.
+_BRACKET = 0.002
+# A symmetric fit shares neurons, so a count just past one that is too dear may fit after all.
+_LOOK_AHEAD = 3
+# Pieces are dropped by this factor at a time while rounding outweighs what they gain.
+_RETREAT = 0.75
+
+
+def within_budget(fits: Fits, topology: str, neurons: int) -> Candidate:
+    def candidate(pieces: int) -> Candidate:
+        return Candidate(fits.get(pieces=pieces), topology, fits.wishes)
+
+    fewest = _fewest_pieces(fits)
+    smallest = candidate(1 << (fewest - 1).bit_length() if topology == "sawtooth" else fewest)
+    if smallest.neurons > neurons:
+        raise RelucError(
+            f"{neurons} is too few neurons: the smallest {topology} network for this function "
+            f"has {smallest.neurons}; allow at least that many"
+        )
+    if topology == "sawtooth":
+        best = current = _deepest_sawtooth(fits, smallest, neurons)
+    else:
+        best = current = _most_pieces(fits, smallest, fewest, neurons)
+    while current.fit.error < min(best.error, current.sealed.stray * 4):
+        fewer = int(current.fit.pieces * (0.5 if topology == "sawtooth" else _RETREAT))
+        if fewer < fewest:
+            break
+        current = candidate(fewer)
+        if current.fit.error < best.error and current.neurons <= neurons:
+            best = min(current, best, key=lambda option: option.error)
+    return best
+
+
+def _fewest_pieces(fits: Fits) -> int:
+    """The fewest pieces that can meet the tails and the constraints at any error."""
+    enough = 3 + len(fits.wishes.constraints.through)
+    for pieces in range(1, enough):
+        try:
+            fits.get(pieces=pieces)
+        except RelucError:
+            continue
+        return pieces
+    return enough
+
+
+def _saturated(candidate: Candidate) -> bool:
+    """Whether the format could not show what more pieces gain."""
+    return candidate.fit.error <= candidate.resolution / 4
+
+
+def _deepest_sawtooth(fits: Fits, best: Candidate, neurons: int) -> Candidate:
+    while not _saturated(best) and 2 * best.fit.pieces <= MAX_PIECES:
+        deeper = Candidate(fits.get(pieces=2 * best.fit.pieces), best.topology, fits.wishes)
+        if deeper.neurons > neurons or deeper.fit.pieces != 2 * best.fit.pieces:
+            break
+        best = deeper
+    return best
+
+
+def _most_pieces(fits: Fits, best: Candidate, low: int, neurons: int) -> Candidate:
+    """Search between `low` pieces, which are affordable, and a count that is not."""
+
+    def affordable(pieces: int) -> bool:
+        nonlocal best
+        trial = Candidate(fits.get(pieces=pieces), best.topology, fits.wishes)
+        if trial.neurons <= neurons and trial.fit.error < best.fit.error:
+            best = trial
+        return trial.neurons <= neurons
+
+    high = MAX_PIECES + 1
+    while high - low > max(1, _BRACKET * low) and not _saturated(best):
+        if high > MAX_PIECES:
+            # Neurons grow at least as the square root of the pieces, and the error falls as
+            # their square; a modest overshoot gives a narrow bracket.
+            room = (neurons / max(best.neurons, 1)) ** (2 if best.topology == "compact" else 1)
+            useful = 2 * math.sqrt(best.fit.error / best.resolution) if best.resolution else 8
+            pieces = min(int(low * min(room, useful, 16) * 1.02) + 1, MAX_PIECES)
+        else:
+            pieces = (low + high) // 2
+        if not affordable(pieces):
+            high = pieces
+        elif best.fit.pieces < pieces / 2 - _LOOK_AHEAD:
+            return best  # the target has no use for more pieces
+        else:
+            low = pieces
+    if high - low == 1 and high + _LOOK_AHEAD <= MAX_PIECES:
+        for pieces in range(high + 1, high + 1 + _LOOK_AHEAD):
+            affordable(pieces)
+    return best

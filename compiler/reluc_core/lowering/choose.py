@@ -1,0 +1,207 @@
+"""Choose the fit and the topology that serve a request best, for a function of one input."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NoReturn
+
+from reluc_core.arrays import DTYPES, epsilon, largest
+from reluc_core.compiled import Compiled
+from reluc_core.domain import Domain
+from reluc_core.errors import RelucError
+from reluc_core.fit.result import Fit
+from reluc_core.limits import MAX_PIECES
+from reluc_core.lowering.budget import within_budget
+from reluc_core.lowering.candidate import Candidate, Wishes
+from reluc_core.lowering.fits import Fits
+from reluc_core.targets.base import Target
+from reluc_core.topologies.lower import TOPOLOGIES
+
+# Each refit leaves this much more room than the last stray took, since the next will differ.
+_ROOM = 1.05
+_MOST_REFITS = 6
+# A fit with under this share of the tolerance has tripled its pieces to make room for rounding.
+_LEAST_SHARE = 0.1
+# A fit this coarse is quick, and shows the size of the function's values.
+_SCOUTING_PIECES = 16
+# No tolerance below this many ulps of the function's values can be met.
+_FLOOR_ULPS = 2
+
+
+def compile_target(target: Target, domain: Domain, wishes: Wishes) -> Compiled:
+    """Fit, lower, store and bound. One of `pieces`, `tol` and `neurons` is set in `wishes`."""
+    fits = Fits(target, domain, wishes)
+    if wishes.pieces is not None:
+        fit = fits.get(pieces=wishes.pieces)
+        _topologies(wishes, fits)
+        return compile_fit(fit, wishes)
+    if wishes.neurons is not None:
+        budget = wishes.neurons
+        tried = _each(_topologies(wishes, fits), lambda name: within_budget(fits, name, budget))
+        return _finish(min(tried, key=lambda option: (option.error, option.neurons)), tried)
+    assert wishes.tol is not None
+    fit = _first_fit(fits, wishes.tol)
+    tried = _each(_topologies(wishes, fits), lambda name: _holding(fits, fit, name))
+    return _meet_tolerance(tried, wishes.tol, fits)
+
+
+def compile_fit(fit: Fit, wishes: Wishes) -> Compiled:
+    """Lower, store and bound a fit as it is."""
+    tried = _each(_topologies(wishes), lambda name: Candidate(fit, name, wishes))
+    if wishes.tol is not None:
+        return _meet_tolerance(tried, wishes.tol, None)
+    good = _cheapest(tried, lambda option: option.rounds_little)
+    return _finish(good or min(tried, key=lambda option: option.error), tried)
+
+
+def _topologies(wishes: Wishes, fits: Fits | None = None) -> list[str]:
+    """The topologies to try. `auto` leaves out those that are unstable or never the smallest."""
+    if wishes.topology == "sawtooth" and fits and not fits.is_quadratic:
+        raise RelucError(
+            f"sawtooth holds only a quadratic on a finite domain, which {fits.target.label} on "
+            f"{fits.domain} is not; use topology compact or auto"
+        )
+    if wishes.topology != "auto":
+        return [wishes.topology]
+    if wishes.width is not None:
+        return ["fixed-width"]
+    if not wishes.optimize:
+        return ["fixed-depth"]
+    quadratic = fits is None or (wishes.pieces is None and fits.is_quadratic)
+    return ["fixed-depth", "compact", *["sawtooth"] * quadratic]
+
+
+def _each(topologies: Iterable[str], make: Callable[[str], Candidate]) -> list[Candidate]:
+    """A candidate for each topology that can hold the function, or else the first refusal."""
+    candidates, refusals = [], []
+    for topology in topologies:
+        try:
+            candidate = make(topology)
+            if candidate.neurons >= 0:
+                candidates.append(candidate)
+        except RelucError as refusal:
+            refusals.append(refusal)
+    if not candidates:
+        raise refusals[0]
+    return candidates
+
+
+def _holding(fits: Fits, fit: Fit, topology: str) -> Candidate:
+    """The fit in the topology, with its pieces raised to a count that the topology can hold."""
+    if topology == "sawtooth":
+        pieces = 1 << (fit.pieces - 1).bit_length()
+        if pieces > MAX_PIECES:
+            raise RelucError(
+                f"sawtooth would need {pieces:,} pieces, over the limit of {MAX_PIECES:,}; "
+                "use topology compact or a larger tolerance"
+            )
+        fit = fits.get(pieces=pieces)
+    return Candidate(fit, topology, fits.wishes)
+
+
+def _cheapest(tried: list[Candidate], good: Callable[[Candidate], bool]) -> Candidate | None:
+    """The good candidate of fewest neurons, then parameters. Dearer ones are never built."""
+    for neurons in sorted({option.neurons for option in tried}):
+        if passed := [option for option in tried if option.neurons == neurons and good(option)]:
+            return min(passed, key=lambda option: option.sealed.graph.parameters)
+    return None
+
+
+def _first_fit(fits: Fits, tol: float) -> Fit:
+    """The fewest pieces for the tolerance, unless the format plainly cannot hold it."""
+    dtype = fits.wishes.dtype
+    # Only a fine tolerance can make a fit slow enough to be worth scouting ahead of.
+    if dtype != "float64" and tol < math.sqrt(epsilon("float32")) / 100:
+        pieces = _SCOUTING_PIECES + len(fits.wishes.constraints.through)
+        scout = Candidate(fits.get(pieces=pieces), "compact", fits.wishes)
+        if tol < min(scout.fit.error, _FLOOR_ULPS * scout.resolution):
+            _refuse_tolerance(scout, tol, _FLOOR_ULPS * scout.resolution)
+    return fits.get(tol=tol)
+
+
+def _meet_tolerance(tried: list[Candidate], tol: float, fits: Fits | None) -> Compiled:
+    """Take the cheapest candidate; if rounding breaks the tolerance, give it more pieces."""
+    waiting, failed = list(tried), []
+    while waiting:
+        fewest = min(option.neurons for option in waiting)
+        batch = [option for option in waiting if option.neurons == fewest]
+        if winner := _cheapest(batch, lambda option: option.error <= tol):
+            return _finish(winner, [*failed, *waiting])
+        for option in batch:
+            waiting.remove(option)
+            failed.append(option)
+            left = tol - _ROOM * option.sealed.stray
+            refits = sum(other.topology == option.topology for other in failed)
+            if fits and left >= _LEAST_SHARE * tol and refits <= _MOST_REFITS:
+                waiting += _with_room(fits, option.topology, left)
+    closest = min(failed, key=lambda option: option.error)
+    if closest.fit.error > tol:
+        raise RelucError(
+            f"the fit's own error, {closest.fit.error:.4g}, is over the tolerance {tol:g}; "
+            "compile the function itself, so that it can be fitted with more pieces"
+        )
+    _refuse_tolerance(closest, tol, min(option.sealed.stray for option in failed))
+
+
+def _with_room(fits: Fits, topology: str, tol: float) -> list[Candidate]:
+    try:
+        return _each([topology], lambda name: _holding(fits, fits.get(tol=tol), name))
+    except RelucError:
+        return []  # a table's floor, or the limit on pieces, leaves no room
+
+
+def _refuse_tolerance(closest: Candidate, tol: float, stray: float) -> NoReturn:
+    wishes = closest.wishes
+    _check_holds(closest, stray)
+    wider = [
+        dtype
+        for dtype in DTYPES[DTYPES.index(wishes.dtype) + 1 :]
+        if stray * epsilon(dtype) / epsilon(wishes.dtype) < tol / 4
+    ]
+    ways = [f"dtype {dtype}" for dtype in wider[:1]] + ["topology auto"] * (
+        wishes.topology != "auto"
+    )
+    raise RelucError(
+        f"a tolerance of {tol:g} is finer than {wishes.dtype} can deliver here, where rounding "
+        f"alone takes {stray:.2g}; use {' or '.join([*ways, 'a larger tolerance'])}"
+    )
+
+
+def _check_holds(candidate: Candidate, stray: float) -> None:
+    """Refuse a network that overflows its format, or for which the format has no input."""
+    dtype = candidate.wishes.dtype
+    if not math.isfinite(stray):
+        wider = DTYPES[DTYPES.index(dtype) + 1 :]
+        size = float(max(abs(candidate.fit.values).max(), abs(candidate.fit.knots).max()))
+        enough = [name for name in wider if size < largest(name)][:1]
+        raise RelucError(
+            f"{dtype} cannot hold the {candidate.topology} network on {candidate.fit.domain}: its "
+            f"inputs, weights or values are beyond that format's range or resolution; "
+            + "".join(f"use dtype {name}, or " for name in enough)
+            + "rescale the function"
+        )
+
+
+def _finish(winner: Candidate, tried: list[Candidate]) -> Compiled:
+    _check_holds(winner, winner.error)
+    latest = {option.topology: option for option in tried}
+    wishes = replace(winner.wishes, width=None, optimize=True, passes=None)
+    alternatives = []
+    for topology in TOPOLOGIES if winner.wishes.topology == "auto" else ():
+        other = latest.get(topology) or Candidate(winner.fit, topology, wishes)
+        if topology != winner.topology and (cost := _cost(other, winner)):
+            alternatives.append((topology, cost))
+    return winner.compiled(tuple(alternatives))
+
+
+def _cost(other: Candidate, winner: Candidate) -> str | None:
+    """What a topology that was passed over would cost, or None if it cannot hold the function."""
+    try:
+        cost = f"{other.neurons:,} neurons"
+    except RelucError:
+        return None
+    if other.topology == "shallow":
+        return f"{cost} (unstable)"
+    if other.wishes is winner.wishes and (other.neurons < winner.neurons or other.wishes.neurons):
+        return f"{cost} (error {other.error:.2e})"
+    return cost
