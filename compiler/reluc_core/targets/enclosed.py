@@ -1,0 +1,44 @@
+"""Targets that can be bounded on intervals, so that errors against them can be proved."""
+
+import math
+from abc import abstractmethod
+from typing import NamedTuple
+
+from reluc_core.arrays import Floats
+from reluc_core.domain import Domain
+from reluc_core.proof.enclose import Jet
+from reluc_core.proof.interval import Interval
+from reluc_core.targets.base import Target
+
+
+class Tail(NamedTuple):
+    """Far enough out, `f(x)` lies in `s*x + gap`, for one constant s in `slope`."""
+
+    slope: Interval
+    gap: Interval
+    intercept: float | None  # the limit of the gap, if it has one
+
+
+class Enclosed(Target):
+    """Arguments are one-dimensional and finite."""
+
+    @abstractmethod
+    def enclose_points(self, x: Floats, within: float = math.inf) -> Interval:
+        """An enclosure of each value; where it is wider than `within`, narrowed at more cost."""
+
+    @abstractmethod
+    def jet(self, cells: Interval, unit: float = 1.0) -> Jet:
+        """Enclosures of f, `unit * f'` and `unit**2 * f''`; a fitting unit prevents underflow."""
+
+    @abstractmethod
+    def tail(self, direction: int, start: float) -> Tail | None:
+        """A bound on f wherever `direction * x >= start`, if one can be had; `start >= 2`."""
+
+    def derivatives(self, x: Floats) -> tuple[Floats, Floats, Floats]:
+        """f, f' and f'' to about rounding error; a derivative is not finite where there is none."""
+        jet = self.jet(Interval.of(x))
+        return jet.value.middle, jet.first.middle, jet.second.middle
+
+    def mend(self, stretch: Domain) -> bool:
+        """Try to enclose f by other means where `jet` fails; return whether anything changed."""
+        return False
