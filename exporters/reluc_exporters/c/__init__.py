@@ -1,0 +1,1 @@
+"""A network as a C99 header: writing it, naming it and running it."""

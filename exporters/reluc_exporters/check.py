@@ -1,0 +1,127 @@
+"""The check that a file passes before it appears: what to feed it, and what must come back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from reluc_core.arrays import AnyArray, Floats, Mask, epsilon, largest, rounded
+from reluc_core.compiled import Claim, Compiled
+from reluc_core.domain import WHOLE_LINE, Domain
+from reluc_core.errors import CheckFailed
+from reluc_core.fit.result import Fit
+from reluc_core.proof.probes import box_probes, line_probes
+from reluc_core.proof.promise import tail_allowance, tail_rate
+from reluc_core.proof.rounding import measure_rounding, storage_bound
+
+Forward = Callable[[AnyArray], AnyArray]
+"""A file being run: `[N, inputs]` in the network's dtype, to `[N, outputs]`."""
+
+# A target's own float64 values are only this close to it, for formulas that lose a few digits.
+_TARGET_ULPS = 16
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Inputs, and the range that each output must lie in."""
+
+    x: Floats  # [N, inputs]
+    expected: Floats  # [N, outputs], like the next two
+    low: Floats
+    high: Floats
+    in_domain: Mask  # [N]
+
+
+def trial_of(net: Compiled) -> Trial:
+    if net.fit and net.claim and net.claim.norm == "max":
+        return _against_fit(net, net.fit, net.claim)
+    return _against_graph(net)
+
+
+def judge(trial: Trial, forward: Forward, dtype: str, label: str) -> float:
+    """The largest deviation inside the domain, if the file passes."""
+    y = forward(np.vstack([trial.x, np.full_like(trial.x[:1], np.nan)]).astype(dtype))
+    y, of_nan = y[:-1].astype(np.float64), y[-1]
+    # An infinite input may give NaN in place of the limit.
+    excused = np.isnan(y) & np.isinf(trial.x).any(axis=1, keepdims=True)
+    wrong = np.argwhere(~((trial.low <= y) & (y <= trial.high) | excused))
+    if len(wrong):
+        at = tuple(wrong[0])
+        raise CheckFailed(
+            f"{label} gives {y[at]} at x = {', '.join(map(str, trial.x[at[0]]))}, where the error "
+            f"bound needs {trial.low[at]} to {trial.high[at]}, so nothing was written; try another "
+            "form or a wider dtype"
+        )
+    if not np.isnan(of_nan).all():
+        raise CheckFailed(f"{label} turns NaN into {of_nan[0]}, so nothing was written")
+    return float(np.abs(y[trial.in_domain] - trial.expected[trial.in_domain]).max(initial=0.0))
+
+
+def _against_graph(net: Compiled) -> Trial:
+    x = box_probes(net.box or (WHOLE_LINE,) * net.graph.inputs, net.dtype)
+    expected = net.graph(x)
+    with np.errstate(over="ignore", invalid="ignore"):
+        allowed = measure_rounding(net.graph, x, net.dtype)
+        # Nothing is claimed where the network itself overflows its dtype.
+        kept = (np.abs(expected) + allowed < largest(net.dtype)).all(axis=1)
+    x, expected, allowed = x[kept], expected[kept], allowed[kept]
+    # A table rounds in proportion to the values at its knots, wherever x lies.
+    allowed = allowed + tail_rate(net.dtype) * np.abs(expected).max(axis=0, initial=0.0)
+    return Trial(x, expected, expected - allowed, expected + allowed, np.ones(len(x), bool))
+
+
+def _against_fit(net: Compiled, fit: Fit, claim: Claim) -> Trial:
+    shape = fit.polyline(net.outside)
+    x = np.concatenate([line_probes(shape, fit.domain, net.dtype), _outside_probes(net, fit)])
+    with np.errstate(over="ignore", invalid="ignore"):
+        # Nothing is claimed where the function itself comes close to overflowing.
+        x = x[np.isinf(x) | (np.abs(shape(x)) < largest(net.dtype) / 2)]
+        expected, nearest = shape(x), np.clip(x, *fit.domain)
+        inside = (x == nearest) & np.isfinite(x)
+        allowed = np.full(len(x), max(claim.error - fit.error, claim.rounding))
+        if claim.relative:
+            allowed *= np.abs(shape(nearest))
+        on_tail = tail_allowance(shape, fit.domain, net.dtype, x)
+        allowed += on_tail
+        allowed[~inside] += _outside_allowance(net, fit, x[~inside])
+        allowed[np.isinf(expected)] = 0.0
+        low, high = expected - allowed, expected + allowed
+    floor, ceiling = _walls(fit, x[inside], on_tail[inside])
+    low[inside], high[inside] = np.maximum(low[inside], floor), np.minimum(high[inside], ceiling)
+    return Trial(x[:, None], expected[:, None], low[:, None], high[:, None], inside)
+
+
+def _outside_probes(net: Compiled, fit: Fit) -> Floats:
+    """Past the finite ends of the domain: by a quarter of its length or, if stable, all the way."""
+    reach = np.ptp(fit.knots) / 4
+    distances = reach * np.geomspace(1e-3, 1, 8)
+    if net.stable and reach < largest(net.dtype) / 4:
+        distances = np.append(distances, np.geomspace(reach, largest(net.dtype) / 4, 32))
+    x = rounded([fit.domain.low - distances, fit.domain.high + distances], net.dtype)
+    x = x[np.isfinite(x)]
+    return np.append(x, WHOLE_LINE) if net.stable else x
+
+
+def _outside_allowance(net: Compiled, fit: Fit, x: Floats) -> Floats:
+    """What may be added to the error bound where the claim no longer applies."""
+    if net.stable or not len(x):
+        shape = fit.polyline(net.outside)
+        travel = np.abs(shape(x) - shape(np.clip(x, *fit.domain)))
+        return tail_rate(net.dtype) * (np.abs(shape(x)) + travel)
+    box = (Domain(min(x.min(), fit.knots[0]), max(x.max(), fit.knots[-1])),)
+    storing = storage_bound(net.graph, box, net.dtype)
+    return (measure_rounding(net.graph, x[:, None], net.dtype) + storing)[:, 0]
+
+
+def _walls(fit: Fit, x: Floats, on_tail: Floats) -> tuple[Floats, Floats]:
+    """The least and greatest outputs that `keep_range` and `side` allow."""
+    floor, ceiling = (np.full(len(x), end) for end in fit.kept_range or WHOLE_LINE)
+    if fit.constraints.side and fit.target:
+        f = fit.target(x)
+        with np.errstate(over="ignore", invalid="ignore"):
+            doubt = on_tail + _TARGET_ULPS * epsilon("float64") * np.abs(f)
+            if fit.constraints.side == "above":
+                floor = np.fmax(floor, f - doubt)
+            else:
+                ceiling = np.fmin(ceiling, f + doubt)
+    return floor, ceiling

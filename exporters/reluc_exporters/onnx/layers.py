@@ -1,0 +1,70 @@
+"""A graph's layers as ONNX nodes: as matrix products, or one number at a time."""
+
+import numpy as np
+
+from reluc_core.errors import RelucError
+from reluc_core.ir.graph import Graph
+from reluc_core.limits import MAX_ONNX_BYTES, MAX_POINTWISE_WEIGHTS
+from reluc_exporters.forms import arithmetic_type, dense_size, smaller_way, terms
+from reluc_exporters.onnx.nodes import Nodes
+
+# More than the nodes, names and tensor headers of a layer take.
+_BYTES_A_LAYER = 400
+
+
+def dense_layers(nodes: Nodes, graph: Graph, dtype: str, x: str, *, transposed: bool) -> str:
+    """The layers on `[N, inputs]`, or on `[inputs, N]` if transposed."""
+    size = dense_size(graph) * np.dtype(dtype).itemsize + _BYTES_A_LAYER * len(graph.sizes)
+    if size > MAX_ONNX_BYTES:
+        raise RelucError(
+            f"the dense layers would take {size / 2**30:,.1f} GB, but an ONNX file holds 2 GB; "
+            f"{smaller_way(graph)}"
+        )
+    blocks = [x]
+    for layer in graph.layers:
+        read = [blocks[source] for source in layer.sources]
+        h = read[0] if len(read) == 1 else nodes.add("Concat", *read, axis=int(not transposed))
+        weight = nodes.constant(
+            "weight", layer.weight.astype(arithmetic_type(dtype)).toarray(), dtype
+        )
+        bias = nodes.constant("bias", layer.bias[:, None] if transposed else layer.bias, dtype)
+        factors = (weight, h) if transposed else (h, weight)
+        # OMLT needs the attributes written out.
+        h = nodes.add("Gemm", *factors, bias, alpha=1.0, beta=1.0, transB=int(not transposed))
+        blocks.append(nodes.add("Relu", h) if layer.activation == "relu" else h)
+    return blocks[-1]
+
+
+def pointwise_layers(nodes: Nodes, graph: Graph, dtype: str, x: str) -> str:
+    """Each unit as a tensor of x's shape, from `Mul`, `Add` and `Relu` alone."""
+    weight = terms(graph)
+    if weight.nnz > MAX_POINTWISE_WEIGHTS:
+        raise RelucError(
+            f"the pointwise form takes two nodes a weight, and {weight.nnz:,} weights are more "
+            f"than its limit of {MAX_POINTWISE_WEIGHTS:,}; use the elementwise or table form"
+        )
+    values = [x]
+    for unit, bias in enumerate(graph.bias):
+        row = slice(*weight.indptr[unit : unit + 2])
+        products = [
+            (values[j], w) for j, w in zip(weight.indices[row], weight.data[row], strict=True)
+        ]
+        h = _pairwise_sum(nodes, products, dtype)
+        # The output needs a node of its own, whatever its weights.
+        if bias or (unit == len(graph.bias) - 1 and h in values):
+            h = nodes.add("Add", h, nodes.constant("bias", bias, dtype))
+        is_relu = graph.activations[graph.block_of[unit + 1] - 1] == "relu"
+        values.append(nodes.add("Relu", h) if is_relu else h)
+    return values[-1]
+
+
+def _pairwise_sum(nodes: Nodes, products: list[tuple[str, float]], dtype: str) -> str:
+    """Summing by halves keeps both the rounding and the live tensors logarithmic in the terms."""
+    if len(products) > 1:
+        middle = len(products) // 2
+        halves = (products[:middle], products[middle:])
+        return nodes.add("Add", *(_pairwise_sum(nodes, half, dtype) for half in halves))
+    tensor, weight = products[0]
+    if weight == 1:
+        return tensor
+    return nodes.add("Mul", tensor, nodes.constant("weight", weight, dtype))
