@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
 
-from reluc_core.arrays import AnyArray, Floats, Indices, frozen, rounded
+from reluc_core.arrays import AnyArray, Floats, Indices, Mask, frozen, rounded
 from reluc_core.targets.expr import Expr
 
 Activation = Literal["relu", "linear"] | Expr
@@ -95,6 +95,10 @@ class Graph:
     def block_of(self) -> Indices:
         """The block that each value lies in."""
         return np.repeat(np.arange(len(self.sizes) + 1), np.diff(self.starts))
+
+    def has(self, activation: Activation) -> Mask:
+        """Which values are units with this activation."""
+        return np.array([False, *(kind == activation for kind in self.activations)])[self.block_of]
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:

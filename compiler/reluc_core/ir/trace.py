@@ -1,0 +1,166 @@
+"""Following the input line through a one-input ReLU graph, a stage at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from reluc_core.arrays import AnyArray, Indices, Mask, epsilon
+from reluc_core.domain import Domain
+from reluc_core.errors import RelucError
+from reluc_core.ir.bundle import Bundle
+from reluc_core.ir.graph import Graph
+from reluc_core.ir.precision import EXACT, LONG, Precision
+from reluc_core.ir.stages import Stage, stages
+from reluc_core.ir.sums import Sums
+from reluc_core.progress import task
+
+NOISE_ULPS = 16
+"""Rescaling or folding a weight rounds it a few times; a difference below this is such noise."""
+
+# A stretch of the line is halved when a stage would hold more values than this. Few values stay
+# in the cache, but a large layer needs many to repay the handling of its weights.
+_FEWEST_HELD, _MOST_HELD = 2**17, 2**22
+# Halving is no help where the values are due to many rows, each with fewer knots than this.
+_KNOTS_A_ROW = 32
+# Halves have equally many knots, so one stretch tells roughly how many pieces all have. The
+# estimate alone refuses a network only when it is this many times the limit.
+_ESTIMATE_MARGIN = 64
+
+
+class TooManyPieces(RelucError):
+    """The graph has more pieces than may be extracted."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Stretch:
+    """A part of the domain, with the values that stages from `stage` on still need."""
+
+    stage: int
+    values: Indices
+    bundle: Bundle
+    open_ends: Mask
+    halvings: int
+
+
+class Trace:
+    """Iterates over `(stage, its sums)`, on one stretch of the domain after another, left first.
+
+    The input is held at the ends of a finite domain. With `forgiving`, growing terms that cancel up
+    to the noise in their weights count as level, and the sums' error bounds lose their meaning.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        domain: Domain,
+        wanted: Mask,
+        most_pieces: int,
+        precision: Precision = LONG,
+        forgiving: bool = False,
+    ) -> None:
+        self.stages = stages(graph, wanted)
+        self.operations = 0
+        self._domain, self._most_pieces, self._precision = domain, most_pieces, precision
+        self._last_read = np.full(len(wanted), -1)
+        for k, stage in enumerate(self.stages):
+            self._last_read[stage.sources] = k
+        self._rates = _tail_rates(self.stages, len(wanted), domain, precision, forgiving)
+
+    def __iter__(self) -> Iterator[tuple[Stage, Bundle]]:
+        pending, pieces = [self._whole()], 0
+        with task("extracting pieces", total=1.0) as progress:
+            while pending:
+                stretch, most = pending.pop(), 0
+                while stretch.stage < len(self.stages):
+                    job = self._job(stretch)
+                    most = max(most, len(job.knots) - 1)
+                    self._check(pieces + most, most << stretch.halvings)
+                    if self._crowded(job):
+                        stretch, right = self._halves(stretch, job.knots)
+                        pending.append(right)
+                        most //= 2
+                        continue
+                    self.operations += job.operations
+                    sums = job.compute(self._rates[job.stage.units] * stretch.open_ends)
+                    yield job.stage, sums
+                    progress.done += 0.5**stretch.halvings / len(self.stages)
+                    stretch = self._advance(stretch, sums)
+                pieces += most
+
+    def _whole(self) -> _Stretch:
+        x = self._precision.of(sorted({end for end in self._domain if math.isfinite(end)}) or [0])
+        line = Bundle.single(x, x, self._rates[0])
+        return _Stretch(0, np.array([0]), line, np.isinf(self._domain), 0)
+
+    def _job(self, stretch: _Stretch) -> Sums:
+        stage, bundle = self.stages[stretch.stage], stretch.bundle
+        if not np.array_equal(stretch.values, stage.sources):
+            order = np.argsort(stretch.values, kind="stable")
+            bundle = bundle.take(order[np.searchsorted(stretch.values[order], stage.sources)])
+        return Sums(stage, bundle, self._precision)
+
+    def _check(self, counted: int, estimated: int) -> None:
+        if max(counted, estimated // _ESTIMATE_MARGIN) > self._most_pieces:
+            raise TooManyPieces(
+                f"the network has more than {self._most_pieces:,} pieces on {self._domain}, "
+                "which is the limit; take a narrower domain"
+            )
+
+    def _crowded(self, job: Sums) -> bool:
+        room = min(max(2 * len(job.stage.weights), _FEWEST_HELD), _MOST_HELD)
+        rows = len(job.sources) + len(job.stage.units)
+        return job.held > max(room, _KNOTS_A_ROW * rows) and len(job.knots) > _KNOTS_A_ROW
+
+    def _halves(self, stretch: _Stretch, knots: AnyArray) -> list[_Stretch]:
+        halves = stretch.bundle.halves(knots[[len(knots) // 2]], self._precision)
+        return [
+            _Stretch(stretch.stage, stretch.values, half, ends, stretch.halvings + 1)
+            for half, ends in zip(halves, np.diag(stretch.open_ends), strict=True)
+        ]
+
+    def _advance(self, stretch: _Stretch, sums: Bundle) -> _Stretch:
+        k, stage = stretch.stage, self.stages[stretch.stage]
+        values, bundle = stage.units, sums
+        if stage.relu and k + 1 < len(self.stages):
+            bundle = sums.relu(self._precision)
+        if len(kept := np.flatnonzero(self._last_read[stretch.values] > k)):
+            values = np.concatenate([stretch.values[kept], values])
+            bundle = stretch.bundle.take(kept).join(bundle)
+        return _Stretch(k + 1, values, bundle, stretch.open_ends, stretch.halvings)
+
+
+def _tail_rates(
+    stages: list[Stage], values: int, domain: Domain, precision: Precision, forgiving: bool
+) -> AnyArray:
+    """How fast each value's sum grows far to the left and far to the right; zero at a finite end.
+
+    Far out, biases no longer count, so these follow from the weights alone. They are worked out
+    exactly: any error in them would grow without bound.
+    """
+    result = np.tile(precision.of([0.0]), (values, 2))
+    if domain.finite:
+        return result
+    numbers = precision if forgiving else EXACT
+    rates = np.tile(numbers.of([0.0]), (values, 2))
+    rates[0] = numbers.of(np.sign(domain) * np.isinf(domain))
+    growing = np.zeros((values, 2), dtype=bool)
+    growing[0] = np.isinf(domain)
+    result[0] = precision.nearest(rates[0])
+    with numbers.context():
+        for stage in stages:
+            read = stage.sources[stage.columns]
+            for side in np.flatnonzero(growing[stage.sources].any(axis=0)):
+                live = np.flatnonzero(growing[read, side])
+                terms = numbers.of(stage.weights[live]) * rates[read[live], side]
+                rows, firsts, counts = np.unique(
+                    stage.rows[live], return_index=True, return_counts=True
+                )
+                units, sums = stage.units[rows], np.add.reduceat(terms, firsts)
+                if forgiving:
+                    noise = (NOISE_ULPS + counts) * epsilon("float64")
+                    sums *= np.abs(sums) > noise * np.add.reduceat(np.abs(terms), firsts)
+                rates[units, side], result[units, side] = sums, precision.nearest(sums)
+                growing[units, side] = sums > 0 if stage.relu else sums != 0
+    return result
