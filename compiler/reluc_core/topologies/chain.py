@@ -1,0 +1,119 @@
+"""Writing a plain chain a layer at a time, with sums that ride along from layer to layer.
+
+A *row* is an affine function of the newest layer: its weights, then its bias. Rows are dense,
+since the layers of these topologies are either narrow or fully connected.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reluc_core.arrays import Floats, epsilon, largest
+from reluc_core.ir.graph import Graph
+from reluc_core.polyline import Polyline
+
+# A longer hinge is scaled down in float16, whose small weights have few digits.
+_LONGEST_HALF_HINGE = 16
+
+
+class Ramp(NamedTuple):
+    """relu(facing * (x - anchor))."""
+
+    facing: int
+    anchor: float
+
+
+class Lane(NamedTuple):
+    """The way that a value of either sign gets through a ReLU layer unchanged.
+
+    With `sign` 1 it is lifted by its least value, with -1 it is taken from its greatest, and with
+    0 its positive and negative parts take a neuron each, which needs no offset.
+    """
+
+    sign: int = 1
+    gain: float = 1.0  # a power of two
+
+    @property
+    def neurons(self) -> int:
+        return 1 if self.sign else 2
+
+
+class Cargo(NamedTuple):
+    """A row to carry, and values that span it but for any growth in its lane's direction."""
+
+    row: Floats
+    values: Floats
+    lane: Lane = Lane()
+
+
+def tail_lane(shape: Polyline, dtype: str) -> Lane | None:
+    """The lane for a value that grows as the polyline's tails do; None if both are flat."""
+    rises = (-shape.left_slope, shape.right_slope)
+    if not any(rises):
+        return None
+    # Hidden values stay finite, or the zero weights of a dense runtime would turn them into NaN.
+    room = 2 if dtype == "float16" else 1
+    gain = 1 / power_above(max(1.0, room * max(map(abs, rises))))
+    return Lane(int(max(rises) > 0) - int(min(rises) < 0), gain)
+
+
+def power_above(value: float) -> float:
+    """The least power of two that is at least `value`."""
+    return 2.0 ** min(math.ceil(math.log2(value)), 1023)
+
+
+def shifted(rows: Floats, amount: Floats | float) -> Floats:
+    """The rows plus a constant."""
+    moved = rows.copy()
+    moved[..., -1] += amount
+    return moved
+
+
+class Chain:
+    """Start from `ramps`, add each further layer with `layer`, and end with `finish`."""
+
+    def __init__(self, dtype: str) -> None:
+        self._dtype = dtype
+        self._layers: list[Floats] = []
+
+    def ramps(self, ramps: Sequence[Ramp]) -> dict[Ramp, Floats]:
+        """Add the first layer, and return a row for each ramp."""
+        facing, anchor = np.array(ramps, dtype=np.float64).T
+        # Halved where the shift could carry the format's largest input over the edge.
+        over = -facing * anchor >= largest(self._dtype) * epsilon(self._dtype) / 8
+        scale = np.where(over, 0.5, 1.0)[:, None]
+        units, _ = self.layer(scale * np.column_stack([facing, -facing * anchor]))
+        return dict(zip(ramps, units / scale, strict=True))
+
+    def hinges(self, reach: Floats, rows: Floats, *cargo: Cargo) -> tuple[Floats, list[Floats]]:
+        """Like `layer`, for relu(reach - row): hinges that die away as their rows grow."""
+        scale = 1 / np.abs(rows).max(axis=-1, keepdims=True)
+        if self._dtype == "float16":
+            shrink = 2.0 ** -np.ceil(np.log2(reach[:, None] / _LONGEST_HALF_HINGE))
+            scale = np.minimum(scale, shrink)
+        units, carried = self.layer(scale * shifted(-rows * np.ones((len(reach), 1)), reach), *cargo)
+        return units / scale, carried
+
+    def layer(self, rows: Floats, *cargo: Cargo) -> tuple[Floats, list[Floats]]:
+        """Add a layer; return the rows' ReLUs and each cargo, as rows over the new layer."""
+        parts, ways_back = [rows], []
+        for row, values, (sign, gain) in cargo:
+            edge = float(values.min() if sign > 0 else values.max()) if sign else 0.0
+            signs = np.array([sign] if sign else [1, -1])
+            parts.append(gain * signs[:, None] * shifted(row, -edge))
+            ways_back.append((signs / gain, edge))
+        layer = np.concatenate(parts)
+        self._layers.append(layer)
+        carried, first = [], len(rows)
+        for weights, edge in ways_back:
+            row = np.zeros(len(layer) + 1)
+            row[first : first + len(weights)], row[-1] = weights, edge
+            carried.append(row)
+            first += len(weights)
+        return np.eye(len(rows), len(layer) + 1), carried
+
+    def finish(self, output: Floats) -> Graph:
+        layers = (*self._layers, output[None])
+        return Graph.chain([(layer[:, :-1], layer[:, -1]) for layer in layers])
