@@ -79,9 +79,7 @@ class Source:
             sloped = self._builder.product(sparse.csr_array(parts), self.affine)
             result = self._builder.total(sloped, result)
         if any(float(weight) != weight for form in forms for weight in form.values()):
-            # Nothing may be added to a rounded bias: its error would no longer be relative.
-            self._builder.rounded = True
-            return self._builder.layer(result, "linear")
+            return self._builder.rough(result)
         return result
 
 

@@ -27,6 +27,11 @@ class ExactBuilder(Builder):
             return affine
         return self.layer(affine, "linear")
 
+    def rough(self, affine: Affine) -> Affine:
+        """A vector whose weights were rounded, in a linear layer where that can be accounted for."""
+        self.rounded = True
+        return self.layer(affine, "linear")
+
     def product(self, matrix: sparse.csr_array, affine: Affine) -> Affine:
         """`matrix @ affine`."""
         if np.diff(matrix.indptr).max(initial=0) > 1 or not powers_of_two(matrix.data):

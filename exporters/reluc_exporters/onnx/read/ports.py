@@ -7,9 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from reluc_core.arrays import AnyArray, Floats
+from reluc_core.arrays import AnyArray, epsilon
 from reluc_core.errors import RelucError
 from reluc_core.limits import MAX_TRACED_VALUES
+from reluc_exporters.onnx.runtime import session
+
+# onnxruntime holds a layer's values for a whole batch; this many stay in a processor's cache.
+_VALUES_A_BATCH = 2**17
+# Past this many nodes, onnxruntime's optimiser takes far longer than the runs it would speed up.
+_MOST_OPTIMIZED_NODES = 1000
 
 FLOAT_TYPES: dict[int, str] = {
     onnx.TensorProto.FLOAT16: "float16",
@@ -51,6 +57,10 @@ def ports_of(model: onnx.ModelProto) -> list[Port]:
     return ports
 
 
+def coarsest_dtype(ports: Sequence[Port]) -> str:
+    return max((port.dtype for port in ports), key=epsilon)
+
+
 def _port(value: onnx.ValueInfoProto) -> Port:
     tensor = value.type.tensor_type
     if tensor.elem_type not in FLOAT_TYPES:
@@ -72,25 +82,26 @@ def _port(value: onnx.ValueInfoProto) -> Port:
     return Port(value.name, dtype, tuple(sizes), 1)
 
 
-def row_runner(model: onnx.ModelProto) -> Callable[[AnyArray], Floats]:
-    """The model in a real runtime, as a function from `[N, inputs]` to `[N, outputs]`."""
-    from reluc_exporters.onnx.runtime import session
+def row_runner(model: onnx.ModelProto, widest: int) -> tuple[str, Callable[[AnyArray], AnyArray]]:
+    """A real runtime's name, and the model in it as a map from `[N, inputs]` to `[N, outputs]`.
 
-    ports, running = ports_of(model), session(model)
+    `widest` is the size of the model's largest layer.
+    """
+    optimize = len(model.graph.node) <= _MOST_OPTIMIZED_NODES
+    ports, loaded = ports_of(model), session(model, threads=1, optimize=optimize)
     cuts = np.cumsum([port.features for port in ports])[:-1]
+    fixed = ports[0].fixed_rows
+    step = fixed or max(16, _VALUES_A_BATCH // widest)
 
     def run_batch(x: AnyArray) -> AnyArray:
+        batch = np.resize(x, (fixed, x.shape[1])) if fixed else x
         feeds = {
             port.name: np.asarray(port.tensor(part), port.dtype, order="C")
-            for port, part in zip(ports, np.split(x, cuts, axis=1), strict=True)
+            for port, part in zip(ports, np.split(batch, cuts, axis=1), strict=True)
         }
-        outputs = [y.reshape(len(x), -1) for y in running.run(None, feeds)]
-        return outputs[0] if len(outputs) == 1 else np.hstack(outputs)
+        return np.hstack([y.reshape(len(batch), -1)[: len(x)] for y in loaded.run(feeds)])
 
-    def run(x: AnyArray) -> Floats:
-        size = ports[0].fixed_rows or len(x)
-        batches = x if size == len(x) else np.resize(x, (len(x) + -len(x) % size, x.shape[1]))
-        parts = [run_batch(batch) for batch in np.split(batches, len(batches) // size)]
-        return np.concatenate(parts, dtype=np.float64)[: len(x)]
+    def run(x: AnyArray) -> AnyArray:
+        return np.concatenate([run_batch(x[k : k + step]) for k in range(0, len(x), step)])
 
-    return run
+    return loaded.name, run

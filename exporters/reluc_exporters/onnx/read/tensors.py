@@ -144,21 +144,12 @@ class Tracer:
         divisors = finite(b)
         if not divisors.all():
             raise Unreadable("divides by zero")
-        self.builder.rounded |= not powers_of_two(divisors)
-        return self.multiply(self._alone(a), 1 / divisors)
+        return (self.multiply if powers_of_two(divisors) else self.scale_roughly)(a, 1 / divisors)
 
     def scale_roughly(self, a: Value, factors: Floats) -> Traced:
         """`a * factors`, where the factors are a few ulps from the true ones."""
-        self.builder.rounded = True
-        return self.multiply(self._alone(a), factors)
-
-    def _alone(self, value: Value) -> Traced:
-        """The value with no bias, so that a rounded factor leaves only relative errors."""
-        tensor = self.lift(value)
-        if not tensor.source.affine.bias.any():
-            return tensor
-        units = self.builder.layer(tensor.source.affine, "linear")
-        return self._traced(units, tensor.ids, tensor.rows)
+        tensor = self.multiply(a, factors)
+        return self._traced(self.builder.rough(tensor.source.affine), tensor.ids, tensor.rows)
 
     def apply(self, expr: Expr, value: Value) -> Traced:
         return self.lift(value).pending(expr)

@@ -21,7 +21,7 @@ from reluc_core.targets.expr import Expr, constant
 from reluc_exporters.onnx.operators import expression_of, is_elementwise, operator_name
 from reluc_exporters.onnx.read.arrays import CONSTANTS, MOVES, array_of
 from reluc_exporters.onnx.read.layers import LAYERS
-from reluc_exporters.onnx.read.ports import FLOAT_TYPES, Port, ports_of
+from reluc_exporters.onnx.read.ports import FLOAT_TYPES, Port, coarsest_dtype, ports_of
 from reluc_exporters.onnx.read.tensors import (
     NO_ROW,
     Traced,
@@ -80,7 +80,7 @@ class _Interpreter:
         self._graph, self._ports, self._activations = model.graph, ports, activations
         versions = {entry.domain: entry.version for entry in model.opset_import}
         self._opset = versions.get("", versions.get("ai.onnx", 1))
-        self._dtype = max((port.dtype for port in ports), key=epsilon)
+        self._dtype = coarsest_dtype(ports)
         self._tracer = Tracer(sum(port.features for port in ports))
         self._layers: dict[str, int] = {}
         # The constants whose value depends on the size of the batch.

@@ -1,0 +1,1 @@
+"""Removing neurons from a network of several inputs or outputs, within a proved distance."""
