@@ -89,7 +89,7 @@ class Field:
         return self._finite(self.value, rule)
 
     def matrix(self, rows: int, columns: int) -> Floats:
-        rule = f"a list of {rows} rows of {columns} finite numbers, to fit the layer's bias and sources"
+        rule = f"a list of {rows} rows of {columns} finite numbers, to fit bias and sources"
         if not (isinstance(self.value, list) and len(self.value) == rows) or not all(
             isinstance(row, list) and len(row) == columns for row in self.value
         ):

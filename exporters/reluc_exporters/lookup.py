@@ -76,8 +76,11 @@ class Lookup:
 
     def finds_every_piece(self) -> bool:
         """Whether the cells and the search lead every x to a knot at an end of its piece."""
+        reach = max(-self.low, self.high) * self.scale
+        if np.any(np.diff(self.knots) <= 0) or not 0 <= reach <= _LARGEST_CELL_NUMBER:
+            return False
         cells = _cells(self.knots, self.scale)
-        if cells[-1] != len(self.owners) - 1:
+        if cells[-1] != len(self.owners) - 1 or math.frexp(self.scale)[0] != 0.5:
             return False
         counts = np.bincount(cells[:-1], minlength=len(self.owners))
         lag = np.cumsum(counts) - counts - self.owners
@@ -103,7 +106,9 @@ class Lookup:
                 [values[s] + slopes[s] * (x - knots) for s in (0, 1) for x in piece_ends[s]]
             )
             stray = np.abs(lines - shape(np.reshape(piece_ends, lines.shape))).max()
-            clipped = np.abs(np.clip(lines, *(self.kept_range or WHOLE_LINE)) - lines).max()
+            reached = np.append(lines, shape(np.array(WHOLE_LINE)))
+            low, high = self.kept_range or WHOLE_LINE
+            clipped = np.nanmax([0.0, low - reached.min(), reached.max() - high])
         # Both sides of the comparison take a few float64 operations.
         return shape, float(stray + clipped + 4 * epsilon("float64") * np.abs(lines).max())
 

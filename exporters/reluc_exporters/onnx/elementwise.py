@@ -1,13 +1,11 @@
 """The elementwise form: the layers on `[units, N]`, so that every kernel runs along the data."""
 
-from collections.abc import Callable
-
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, helper
 
 from reluc_core.ir.graph import Graph
 from reluc_exporters.onnx.layers import dense_layers
-from reluc_exporters.onnx.nodes import Fragment, Nodes, element_type
+from reluc_exporters.onnx.nodes import Nodes, element_type
 
 # Two layers' values for one chunk should stay in a second-level cache.
 _CHUNK_BYTES = 2**19

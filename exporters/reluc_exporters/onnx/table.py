@@ -1,9 +1,23 @@
 """The table form as ONNX nodes, and reading it back."""
 
-import numpy as np
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
+import numpy as np
+from onnx import ModelProto, NodeProto, numpy_helper
+
+from reluc_core.arrays import DTYPES, AnyArray
+from reluc_core.errors import RelucError
+from reluc_exporters.forms import arithmetic_type
 from reluc_exporters.lookup import Lookup
-from reluc_exporters.onnx.nodes import Nodes
+from reluc_exporters.onnx.nodes import Nodes, element_type
+
+if TYPE_CHECKING:
+    from reluc_core.ir.pieces import Extracted
+
+# A search this long covers more knots than a network may have pieces.
+_MOST_STEPS = 24
 
 
 def table(nodes: Nodes, lookup: Lookup, dtype: str, x: str) -> str:
@@ -24,7 +38,7 @@ def table(nodes: Nodes, lookup: Lookup, dtype: str, x: str) -> str:
         knots, values, slopes = (nodes.add("Gather", a, owners) for a in (knots, values, slopes))
     knot = nodes.add("GatherElements", knots, k)
     offset = nodes.add("Sub", inside if lookup.flat_tails else flat, knot)
-    side = nodes.cast(nodes.add("Greater", inside, knot), "int32")
+    side = _above(nodes, offset, nodes.constant("zero", 0, lookup.dtype))
     line = nodes.add("Add", nodes.add("Add", k, k), side)
     value, slope = (
         nodes.add("GatherElements", nodes.reshape(a, -1), line) for a in (values, slopes)
@@ -53,14 +67,76 @@ def _search(nodes: Nodes, lookup: Lookup, knots: str, k: str, inside: str) -> st
     for stride in lookup.strides:
         step = nodes.constant("stride", stride, "int32")
         knot = nodes.add("GatherElements", knots, nodes.add("Add", k, step))
-        passed = nodes.cast(nodes.add("Greater", inside, knot), "int32")
+        passed = _above(nodes, inside, knot)
         k = nodes.add("Add", k, passed if stride == 1 else nodes.add("Mul", passed, step))
     return k
 
 
+def _above(nodes: Nodes, tensor: str, bound: str) -> str:
+    """1 where the tensor is above the bound, else 0."""
+    return nodes.cast(nodes.add("Greater", tensor, bound), "int32")
+
+
 def _clip(nodes: Nodes, tensor: str, role: str, ends: tuple[float, float], dtype: str) -> str:
     low, high = (nodes.constant(role, end, dtype) for end in ends)
-    if nodes.opset >= 12:
+    if dtype == "float32":
         return nodes.add("Clip", tensor, low, high)
-    # onnxruntime has opset 11's Clip for float32 alone.
+    # onnxruntime's Clip is slow for integers, and at opset 11 it has none for float64.
     return nodes.add("Min", nodes.add("Max", tensor, low), high)
+
+
+def read_table(model: ModelProto) -> "Extracted | None":
+    """The pieces of a model whose nodes are those that `table` writes, or None for any other.
+
+    They come from the weights. If the cells no longer lead to the knots, the slack is infinite.
+    """
+    from reluc_core.ir.pieces import Extracted
+
+    graph = model.graph
+    operators = {node.op_type for node in graph.node}
+    opsets = [entry.version for entry in model.opset_import if not entry.domain]
+    if "GatherElements" not in operators or {len(graph.input), len(graph.output), len(opsets)} != {
+        1
+    }:
+        return None
+    dtype = {element_type(d): d for d in DTYPES}.get(graph.input[0].type.tensor_type.elem_type)
+    try:
+        stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        lookup = _stored_lookup(stored, arithmetic_type(dtype or ""))
+        nodes = Nodes("", opsets[0])
+        table(nodes, lookup, dtype or "", graph.input[0].name)
+    except (KeyError, IndexError, TypeError, ValueError, OverflowError):
+        return None
+    expected = nodes.finish(graph.output[0].name)
+    if list(map(_meaning, expected.nodes)) != list(map(_meaning, graph.node)):
+        return None
+    intact = lookup.finds_every_piece() and all(
+        np.array_equal(stored.get(tensor.name, ()), numpy_helper.to_array(tensor))
+        for tensor in expected.initializers
+    )
+    if intact:
+        return Extracted(*lookup.polyline())
+    knots, order = np.unique(lookup.knots, return_index=True)
+    values, slopes = (a.reshape(-1, 2)[order].ravel() for a in (lookup.values, lookup.slopes))
+    shape, _ = replace(lookup, knots=knots, values=values, slopes=slopes).polyline()
+    return Extracted(shape, math.inf)
+
+
+def _stored_lookup(stored: dict[str, AnyArray], dtype: str) -> Lookup:
+    """The table in a model's constants; a Python error if they are not those of one."""
+    steps = sum(f"stride{k}" in stored for k in range(1, _MOST_STEPS + 1))
+    count = stored["knots1"].size - (2**steps - 1)
+    values, slopes = (
+        stored[name].reshape(2 * count).astype(dtype) for name in ("values1", "slopes1")
+    )
+    kept = (stored["range1"].item(), stored["range2"].item()) if "range1" in stored else None
+    knots, owners = stored["knots1"].ravel()[:count].astype(dtype), stored["owners1"].ravel()
+    if not all(np.isfinite(a).all() for a in (knots, values, slopes, stored["scale1"])):
+        raise RelucError("the model's table holds a number that is not finite; export it again")
+    return Lookup(
+        knots, values, slopes, stored["scale1"].item(), owners.astype(np.intp), steps, kept
+    )
+
+
+def _meaning(node: NodeProto) -> tuple[object, ...]:
+    return node.domain, node.op_type, list(node.input), list(node.output), list(node.attribute)
