@@ -11,7 +11,8 @@ from reluc_core.domain import WHOLE_LINE, Box, Domain
 from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
 from reluc_core.ir.relax import relaxed_ranges
-from reluc_core.ir.trace import NOISE_ULPS, TooManyPieces, Trace
+from reluc_core.ir.tails import NOISE
+from reluc_core.ir.trace import TooManyPieces, Trace
 
 # Ranges are exact up to this many pieces and two for each unit, which takes a second or so.
 _AFFORDABLE_PIECES = 2**17
@@ -45,7 +46,7 @@ def neuron_states(graph: Graph, box: Box | None = None) -> States:
         ranges = _traced_ranges(graph, box, relu, forgiving=True) if relu.any() else None
         low, high = ranges or relaxed_ranges(graph, box, None)
         # Where a sum is about zero, its other terms are about as large as its bias.
-        noise = NOISE_ULPS * epsilon("float64") * np.abs(graph.bias)
+        noise = NOISE * np.abs(graph.bias)
         relu = relu[graph.inputs :]
         _known_states[graph] = box, States(relu & (high <= noise), relu & (low >= -noise))
     return _known_states[graph][1]

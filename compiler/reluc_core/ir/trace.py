@@ -6,18 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reluc_core.arrays import AnyArray, Indices, Mask, epsilon
+from reluc_core.arrays import AnyArray, Indices, Mask
 from reluc_core.domain import Domain
 from reluc_core.errors import RelucError
 from reluc_core.ir.bundle import Bundle
 from reluc_core.ir.graph import Graph
-from reluc_core.ir.precision import EXACT, LONG, Precision
+from reluc_core.ir.precision import LONG, Precision
 from reluc_core.ir.stages import Stage, stages
 from reluc_core.ir.sums import Sums
+from reluc_core.ir.tails import tails
 from reluc_core.progress import task
-
-NOISE_ULPS = 16
-"""Rescaling or folding a weight rounds it a few times; a difference below this is such noise."""
 
 # A stretch of the line is halved when a stage would hold more values than this. Few values stay
 # in the cache, but a large layer needs many to repay the handling of its weights.
@@ -66,7 +64,7 @@ class Trace:
         self._last_read = np.full(len(wanted), -1)
         for k, stage in enumerate(self.stages):
             self._last_read[stage.sources] = k
-        self._rates = _tail_rates(self.stages, len(wanted), domain, precision, forgiving)
+        self._rates = tails(self.stages, domain, precision, forgiving).rates
 
     def __iter__(self) -> Iterator[tuple[Stage, Bundle]]:
         pending, pieces = [self._whole()], 0
@@ -129,38 +127,3 @@ class Trace:
             values = np.concatenate([stretch.values[kept], values])
             bundle = stretch.bundle.take(kept).join(bundle)
         return _Stretch(k + 1, values, bundle, stretch.open_ends, stretch.halvings)
-
-
-def _tail_rates(
-    stages: list[Stage], values: int, domain: Domain, precision: Precision, forgiving: bool
-) -> AnyArray:
-    """How fast each value's sum grows far to the left and far to the right; zero at a finite end.
-
-    Far out, biases no longer count, so these follow from the weights alone. They are worked out
-    exactly: any error in them would grow without bound.
-    """
-    result = np.tile(precision.of([0.0]), (values, 2))
-    if domain.finite:
-        return result
-    numbers = precision if forgiving else EXACT
-    rates = np.tile(numbers.of([0.0]), (values, 2))
-    rates[0] = numbers.of(np.sign(domain) * np.isinf(domain))
-    growing = np.zeros((values, 2), dtype=bool)
-    growing[0] = np.isinf(domain)
-    result[0] = precision.nearest(rates[0])
-    with numbers.context():
-        for stage in stages:
-            read = stage.sources[stage.columns]
-            for side in np.flatnonzero(growing[stage.sources].any(axis=0)):
-                live = np.flatnonzero(growing[read, side])
-                terms = numbers.of(stage.weights[live]) * rates[read[live], side]
-                rows, firsts, counts = np.unique(
-                    stage.rows[live], return_index=True, return_counts=True
-                )
-                units, sums = stage.units[rows], np.add.reduceat(terms, firsts)
-                if forgiving:
-                    noise = (NOISE_ULPS + counts) * epsilon("float64")
-                    sums *= np.abs(sums) > noise * np.add.reduceat(np.abs(terms), firsts)
-                rates[units, side], result[units, side] = sums, precision.nearest(sums)
-                growing[units, side] = sums > 0 if stage.relu else sums != 0
-    return result

@@ -1,0 +1,136 @@
+"""The two edits that passes are made of: dropping units, and substituting them into readers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from reluc_core.arrays import AnyArray, Indices, Mask
+from reluc_core.ir.bundle import spans
+from reluc_core.ir.graph import Activation, Graph
+from reluc_core.ir.tails import NOISE
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A graph being rewritten: its units may be in any order, and its layers may be empty.
+
+    `rows[i] @ [units, inputs, 1]` is the sum of unit i. It is held in long double, so that a
+    substitution through thousands of layers still rounds only once, in `graph`.
+    """
+
+    rows: csr_array
+    layer_of: Indices  # a unit reads only units of earlier layers
+    activations: Sequence[Activation]
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Draft":
+        weight, d = graph.weight, graph.inputs
+        parts = [weight[:, d:], weight[:, :d], csr_array(graph.bias[:, None])]
+        rows = sparse.hstack(parts, format="csr").astype(np.longdouble)
+        return cls(rows, graph.block_of[d:] - 1, graph.activations)
+
+    def graph(self) -> Graph:
+        order = np.argsort(self.layer_of, kind="stable")
+        with np.errstate(over="ignore"):
+            rows = self.rows[order].astype(np.float64)
+        columns = np.append(np.arange(len(order), rows.shape[1] - 1), order)
+        layers, sizes = np.unique(self.layer_of, return_counts=True)
+        return Graph(
+            len(columns) - len(order),
+            rows[:, columns],
+            rows[:, [rows.shape[1] - 1]].toarray().ravel(),
+            tuple(sizes),
+            tuple(self.activations[k] for k in layers),
+        )
+
+    def without(self, dropped: Mask) -> "Draft":
+        """Take these units to be zero."""
+        rows = self.rows[~dropped][:, self._columns(~dropped)]
+        return Draft(rows, self.layer_of[~dropped], self.activations)
+
+    def redefined(self, units: Indices, rows: csr_array) -> "Draft":
+        """Give these units new sums."""
+        place = np.arange(len(self.layer_of))
+        place[units] = len(place) + np.arange(len(units))
+        return replace(self, rows=sparse.vstack([self.rows, rows], format="csr")[place])
+
+    def substituted(self, linear: Mask) -> "Draft":
+        """Take these units to equal their sums, and put those in their place wherever they are read.
+
+        Each round takes units that do not read each other, from layers chosen at random. So a chain
+        shrinks by a third each round, and its rows never grow long all at once.
+        """
+        draft, random = self, np.random.default_rng(0)
+        while linear.any():
+            rank = random.permutation(len(self.activations))[draft.layer_of]
+            units = np.flatnonzero(linear)
+            pairs = units[np.array(draft.rows[units][:, units].nonzero())]
+            now = linear.copy()
+            now[np.where(rank[pairs[0]] < rank[pairs[1]], *pairs)] = False
+            draft, linear = draft._substituted_at_once(now), linear[~now]
+        return draft
+
+    def _substituted_at_once(self, linear: Mask) -> "Draft":
+        readers, others = self.rows[~linear], self._columns(~linear)
+        direct, through, sums = (
+            readers[:, others],
+            readers[:, ~others],
+            self.rows[linear][:, others],
+        )
+        rows = without_noise(direct + through @ sums, abs(direct) + abs(through) @ abs(sums))
+        return Draft(rows, self.layer_of[~linear], self.activations)
+
+    def _columns(self, units: Mask) -> Mask:
+        return np.pad(units, (0, self.rows.shape[1] - len(units)), constant_values=True)
+
+
+def without_noise(sums: csr_array, magnitudes: csr_array) -> csr_array:
+    """Zero wherever terms with these total magnitudes cancel up to their own rounding."""
+    return csr_array(sums.multiply(abs(sums) > NOISE * magnitudes))
+
+
+def row_of_entries(matrix: csr_array) -> Indices:
+    return np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
+
+
+def parallel_rows(matrix: csr_array) -> tuple[Indices, AnyArray]:
+    """For each row, the first row that it is a multiple of, of either sign, and the factor.
+
+    Every entry must agree up to noise: rows that are only nearly parallel part far from zero.
+    """
+    matrix = matrix.sorted_indices()
+    counts, rows = np.diff(matrix.indptr), row_of_entries(matrix)
+    first, factor = np.arange(len(counts)), np.ones(len(counts), dtype=matrix.dtype)
+    filled = np.flatnonzero(counts)
+    if len(filled) < 2:
+        return first, factor
+    starts = matrix.indptr[filled]
+    lead = factor.copy()
+    lead[filled] = matrix.data[starts]
+    unit = matrix.data / lead[rows]
+    # Rows with the same columns and signs, sorted by one random measure of their entries' sizes,
+    # lie beside the rows that they are parallel to.
+    random = np.random.default_rng(0)
+    labels = random.integers(2**62, size=(matrix.shape[1], 2))
+    pattern = np.add.reduceat(labels[matrix.indices, (unit > 0).astype(np.intp)], starts)
+    measure = np.add.reduceat(np.log(abs(unit)) * (1 + labels[matrix.indices, 0] / 2**62), starts)
+    order = np.lexsort((measure, pattern))
+    pattern, ordered = pattern[order], filled[order]
+
+    def agree(a: Indices, b: Indices) -> Mask:
+        ours, theirs = (unit[spans(matrix.indptr[side], counts[a])] for side in (a, b))
+        apart = abs(ours - theirs) > NOISE * abs(ours)
+        return np.bincount(np.arange(len(a)).repeat(counts[a])[apart], minlength=len(a)) == 0
+
+    joined = np.flatnonzero(pattern[1:] == pattern[:-1])
+    begins = np.ones(len(ordered), dtype=bool)
+    begins[joined[agree(ordered[joined], ordered[joined + 1])] + 1] = False
+    heads = np.minimum.reduceat(ordered, np.flatnonzero(begins))[begins.cumsum() - 1]
+    # A long run of neighbours could drift, so each is checked against its head as well.
+    close = np.flatnonzero(heads != ordered)
+    close = close[agree(ordered[close], heads[close])]
+    first[ordered[close]] = heads[close]
+    return first, lead / lead[first]
