@@ -1,0 +1,115 @@
+"""A target as the corridor fitter sees it: caught between two polylines on one grid."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from reluc_core.arrays import Floats, epsilon
+from reluc_core.polyline import Polyline
+
+EPS = epsilon("float64")
+# Reading a polyline between two knots takes six roundings of half an ulp each.
+ROUNDING = 4 * EPS
+_MOST_EXACT_POINTS = 256  # rational arithmetic takes some 30 microseconds a point
+
+
+class Tail(NamedTuple):
+    """The asymptote at an infinite end: its slope, and its value at the band's end vertex."""
+
+    slope: float
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """Everything is linear between the vertices `x`, and runs on along a tail where there is one.
+
+    The target lies between `low` and `high`, so a fit close to both is close to it: that gives
+    upper bounds. It goes down to `trough` and up to `crest` at least, so a fit close to it is
+    at most that much above the one and below the other: that gives lower bounds.
+    """
+
+    x: Floats
+    values: Floats
+    low: Floats
+    high: Floats
+    trough: Floats
+    crest: Floats
+    tails: tuple[Tail | None, Tail | None]
+    resolution: float  # a smaller error would be mostly rounding
+    exact: bool = False  # whether it is so thin that even rounding would show in the error
+
+    def error_of(self, shape: Polyline, relative: bool) -> float:
+        """A bound on the distance from the target to a shape that follows the same tails."""
+        x, fitted, low, high, doubt = self.compared(shape)
+        if relative:
+            gaps = [(np.abs(fitted - side) + doubt) / np.abs(side) for side in (low, high)]
+            return float(np.max(gaps)) * (1 + ROUNDING)
+        gap = np.maximum(high - fitted, fitted - low)
+        bound = (gap + doubt) * (1 + ROUNDING)
+        worst = np.flatnonzero(bound >= np.max(gap - doubt))
+        if self.exact and len(worst) <= _MOST_EXACT_POINTS:
+            return round_up(self._exact_gap(shape, np.unique(x[worst])))
+        return float(bound.max())
+
+    def compared(self, shape: Polyline) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+        """Wherever either bends: x, the shape, `low`, `high`, and a bound on their rounding."""
+        knots = shape.knots
+        cells = np.minimum(np.searchsorted(self.x, knots, "right"), len(self.x) - 1)
+        low, high = (np.interp(knots, self.x, side) for side in (self.low, self.high))
+        knot_doubt = sum(
+            np.abs(side[at]) for side in (self.low, self.high) for at in (cells - 1, cells)
+        )
+        size = np.abs(np.concatenate([shape.values[:1], shape.values, shape.values[-1:]]))
+        fitted = shape(self.x)
+        doubt = np.interp(self.x, knots, np.maximum(size[:-2], size[2:])) + np.abs(fitted)
+        return (
+            np.concatenate([self.x, knots]),
+            np.concatenate([fitted, shape.values]),
+            np.concatenate([self.low, low]),
+            np.concatenate([self.high, high]),
+            ROUNDING * np.concatenate([doubt, knot_doubt / 2]),
+        )
+
+    def _exact_gap(self, shape: Polyline, places: Floats) -> Fraction:
+        sides = [self.low] if self.low is self.high else [self.low, self.high]
+        lines = [Polyline(self.x, side) for side in sides]
+        return max(abs(exact_value(shape, x) - exact_value(f, x)) for x in places for f in lines)
+
+
+def exact_value(shape: Polyline, place: float | Fraction) -> Fraction:
+    """The shape's value with no rounding."""
+    knots, values = shape.knots, shape.values
+    after = int(np.searchsorted(knots, float(place), "right"))
+    after -= after > 0 and place < float(knots[after - 1])
+    at = max(after - 1, 0)
+    if place == float(knots[at]):
+        return Fraction(values[at])
+    if 0 < after < len(knots):
+        rise = Fraction(values[after]) - Fraction(values[at])
+        slope = rise / (Fraction(knots[after]) - Fraction(knots[at]))
+    else:
+        slope = Fraction(shape.right_slope if after else shape.left_slope)
+    return Fraction(values[at]) + slope * (Fraction(place) - Fraction(knots[at]))
+
+
+def round_up(value: Fraction) -> float:
+    nearest = float(value)
+    return nearest if nearest >= value else float(np.nextafter(nearest, np.inf))
+
+
+def demand(x: Floats, y: Floats, relative: bool) -> Floats:
+    """Each inner sample's share of ∫√|f''| / 4, which is about pieces * √error (Theorem 2)."""
+    widths = x[1:] - x[:-1]
+    rises = y[1:] - y[:-1]
+    spans = (widths[1:] + widths[:-1]) / 2
+    bulge = np.abs(rises[1:] * (spans / widths[1:]) - rises[:-1] * (spans / widths[:-1]))
+    return np.sqrt(bulge / np.abs(y[1:-1]) if relative else bulge) / 4
+
+
+def likely_error(x: Floats, y: Floats, relative: bool, pieces: int) -> float:
+    """A first guess, from samples, at the least error of that many pieces."""
+    of_a_constant = 1.0 if relative else float(y.max() / 2 - y.min() / 2)
+    return min(float((demand(x, y, relative).sum() / pieces) ** 2), of_a_constant)

@@ -1,0 +1,225 @@
+"""Catches a formula or a callable in a band, splitting cells until it is thin enough."""
+
+import math
+
+import numpy as np
+
+from reluc_core.arrays import Floats, Indices
+from reluc_core.domain import Domain
+from reluc_core.fit import refusals
+from reluc_core.fit.band import EPS, ROUNDING, Band, Tail, demand, likely_error
+from reluc_core.fit.gauges import Gauge
+from reluc_core.fit.result import Constraints
+from reluc_core.fit.walls import THINNEST
+from reluc_core.limits import MAX_PIECES
+
+THICKNESS = 4e-4
+"""The band's thickness as a share of the error; it takes about 70 cells a piece."""
+# A thousand cells cost no more than one, so a fit of few pieces gets a band up to this much thinner.
+_CHEAP_CELLS, _MOST_THINNING = 1000, 256
+_MOST_SPLITS = 64  # of one cell in one round, since the bounds on a wide cell exaggerate
+_MOST_ROUNDS = 400  # enough to close in on zero from 1e300 to 1e-300
+_SPARE_CELLS, _CELLS_A_PIECE, _MOST_CELLS = 2**20, 300, 2**25
+# A tail that fades slowly is left this many times thicker than a cell. That costs nothing unless
+# the last knot lies as far out, and thinning it could take a million oscillations.
+_NEAR, _THICK_TAIL = 64.0, 128
+_FARTHEST = 1e150
+
+
+class Grid:
+    """Rows of `points` are x, f(x), and bounds on f(x); rows of `sags` are below and above."""
+
+    def __init__(self, gauge: Gauge, domain: Domain, rules: Constraints) -> None:
+        self.gauge, self.rules = gauge, rules
+        self.goal = math.inf
+        ends = zip((-1, 1), domain, strict=True)
+        self.lines = {side: gauge.asymptote(side) for side, end in ends if math.isinf(end)}
+        needed = [abs(place) for place in (*domain, *rules.through) if math.isfinite(place)]
+        start = 2.0 ** math.ceil(math.log2(max([4.0, *needed])) + 1)
+        span = Domain(*(math.copysign(start, end) if math.isinf(end) else end for end in domain))
+        # Cells that halve towards a forced point let a piece touch f there without crossing it.
+        steps = (span.high - span.low) * 0.5 ** np.arange(8, 56, 1 if rules.side else 47)
+        forced = np.add.outer(rules.through, np.concatenate([-steps, [0], steps]))
+        x = np.unique(np.clip(np.append(gauge.first_grid(span), forced), *span))
+        self.size = float(np.abs(gauge.points(x[:: len(x) // 8 + 1], math.inf)[0]).max())
+        self.points = self._points(x)
+        self.sags = self._sags(self.points[:, :-1], self.points[:, 1:])
+
+    def refine(self, pieces: int | None, tol: float | None, goal: float = math.inf) -> bool:
+        """Thin the band to suit the request, and to `goal`. Returns whether anything changed."""
+        cells = self.sags.shape[1]
+        for _ in range(_MOST_ROUNDS):
+            weights, thickness = self._thickness()
+            self.goal = min(goal, self._suitable_goal(pieces, tol))
+            if self._reach_out():
+                continue
+            splits = self._splits(thickness, weights)
+            if splits is None:
+                break
+            room = self._room(pieces, tol) - len(splits)
+            if (added := splits.sum() - len(splits)) > room:
+                splits = 1 + ((splits - 1) * (max(room, 0) / added)).astype(np.intp)
+            if splits.max() == 1:
+                break
+            self._split(splits)
+        return self.sags.shape[1] > cells
+
+    def thickest(self) -> tuple[float, float, bool]:
+        """Where the band is thickest, how thick, and whether that cell is too short to split."""
+        thickness = self._thickness()[1]
+        cell = int(np.argmax(thickness))
+        ends = self.points[0, cell : cell + 2]
+        place = 0.0 if np.abs(ends).max() < 1e-250 else float(ends[1])
+        return place, float(thickness[cell]), bool(self._floats_apart(ends)[0] < 2)
+
+    def band(self) -> Band:
+        x, values, low, high = self.points
+        below, above = np.zeros((2, len(x)))
+        for vertices in (slice(None, -1), slice(1, None)):
+            np.maximum(below[vertices], self.sags[0], out=below[vertices])
+            np.maximum(above[vertices], self.sags[1], out=above[vertices])
+        # The bounds at a point leave room for no further rounding.
+        blur = EPS * (np.abs(values) + below + above)
+        low, high = low - (below + blur), high + (above + blur)
+        trough, crest = high.copy(), low.copy()
+        tails: list[Tail | None] = [None, None]
+        for side, (slope, intercept) in self.lines.items():
+            end = min(-side, 0)
+            tails[end] = tail = Tail(slope, slope * x[end] + intercept)
+            least, most = self.gauge.tail_gap(side, abs(x[end]))
+            slack = ROUNDING * (abs(slope * x[end]) + abs(intercept))
+            low[end] = min(low[end], tail.value + least - slack)
+            high[end] = max(high[end], tail.value + most + slack)
+            ends_at_zero = tail.slope * side * values[end] < 0 or tail == (0, 0)
+            if self.rules.relative and (ends_at_zero or low[end] <= 0 <= high[end]):
+                raise refusals.zero(-intercept / slope if slope else side * math.inf)
+        return Band(x, values, low, high, trough, crest, (tails[0], tails[1]), self._resolution())
+
+    def _resolution(self) -> float:
+        _, values, low, high = self.points
+        widths = high - low + ROUNDING * np.abs(values)
+        if self.rules.relative:
+            widths /= np.abs(values)
+        return max(4 * float(widths.max()), 1e-300)
+
+    def _suitable_goal(self, pieces: int | None, tol: float | None) -> float:
+        x, y, relative = self.points[0], self.points[1], self.rules.relative
+        error = tol if pieces is None else likely_error(x, y, relative, pieces)
+        assert error is not None
+        cheap = 2 * (float(demand(x, y, relative).sum()) / _CHEAP_CELLS) ** 2
+        goal = THICKNESS * error
+        return max(min(goal, cheap), goal / _MOST_THINNING, self._resolution() / 16)
+
+    def _thickness(self) -> tuple[Floats | float, Floats]:
+        """What each cell's error is divided by, and its thickness so divided."""
+        thickness = self.sags[0] + self.sags[1]
+        if not self.rules.relative:
+            return 1.0, thickness
+        x, values, low, high = self.points
+        zeros = (low <= 0) & (high >= 0)
+        zeros[1:] |= (values[1:] > 0) != (values[:-1] > 0)
+        if zeros.any():
+            raise refusals.zero(x[np.argmax(zeros)])
+        weights = np.minimum(np.abs(values[:-1]), np.abs(values[1:]))
+        return weights, thickness / weights
+
+    def _splits(self, thickness: Floats, weights: Floats | float) -> Indices | None:
+        """Into how many parts to cut each cell; None if all are as thin as they need or can be."""
+        x, _, low, high = self.points
+        noise = high - low
+        most = np.minimum(self._floats_apart(x), _MOST_SPLITS)
+        thickness = np.where((most >= 2) & (thickness * weights > noise[1:] / 2), thickness, 0)
+        # The thickest go first: they may hide a spike, which would change the goal.
+        thickest = thickness.max(where=np.isfinite(thickness), initial=0)
+        excess = thickness / max(self.goal, thickest / _MOST_SPLITS**2)
+        if self.rules.keep_range and self.rules.side:
+            excess = np.where(self._hides_extreme() & (thickness > 0), np.inf, excess)
+        wanted = excess > 1
+        if not (count := np.count_nonzero(wanted)):
+            return None
+        # A smooth cell thins as its width squared; the few that are left over may hold kinks.
+        parts = np.sqrt(1.15 * excess) if count > 16 else 2 * excess
+        parts = np.where(np.isinf(parts) & (count > 16), 4, np.ceil(parts))
+        splits: Indices = np.where(wanted, np.minimum(parts, most), 1).astype(np.intp)
+        return splits
+
+    def _floats_apart(self, x: Floats) -> Floats:
+        """Each cell's width in ulps, or near zero in the least width that keeps slopes finite."""
+        ulps = np.spacing(np.maximum(-x[:-1], x[1:]))
+        return (x[1:] - x[:-1]) / np.maximum(ulps, min(1e-290 * self.size, 1e-30))
+
+    def _hides_extreme(self) -> Floats:
+        """The cells where f may go past every value seen, on the side that the fit must clear."""
+        above = self.rules.side == "above"
+        values = self.points[1] * (1 if above else -1)
+        reach = np.maximum(values[:-1], values[1:]) + self.sags[int(above)]
+        hides: Floats = reach > values.max() + THINNEST / 4 * np.abs(values).max()
+        return hides
+
+    def _room(self, pieces: int | None, tol: float | None) -> int:
+        """The most cells worth having. Refuses a tolerance that is plainly out of reach."""
+        if pieces is None and tol is not None:
+            x, y = self.points[:2]
+            # Skipping samples hides noise, and capping their shares hides kinks.
+            step = 8 if len(x) > _SPARE_CELLS // 8 else 1
+            shares = demand(x[::step], y[::step], self.rules.relative)
+            if step > 1:
+                shares = np.minimum(shares, np.quantile(shares, 0.99))
+            pieces = math.ceil(min(shares.sum() / math.sqrt(tol), 1e18))
+            if step > 1 and pieces > 1.05 * MAX_PIECES:
+                raise refusals.too_many(tol, pieces)
+        wanted = _SPARE_CELLS + _CELLS_A_PIECE * (pieces or 0)
+        return min(wanted, _MOST_CELLS, max(_SPARE_CELLS // 4, 16 * self.sags.shape[1]))
+
+    def _split(self, splits: Indices) -> None:
+        parents = np.repeat(np.arange(len(splits)), splits)
+        order = np.arange(len(parents)) - (np.cumsum(splits) - splits)[parents]
+        old = self.points[0]
+        new = np.flatnonzero(order)
+        steps = (old[1:] - old[:-1]) / splits
+        points = np.take(self.points, np.append(parents, len(splits)), axis=1)
+        points[:, new] = self._points(points[0, new] + order[new] * steps[parents[new]])
+        changed = np.flatnonzero(splits[parents] > 1)
+        self.points, self.sags = points, np.take(self.sags, parents, axis=1)
+        ends = (np.take(points[:2], at, axis=1) for at in (changed, changed + 1))
+        self.sags[:, changed] = self._sags(*ends)
+
+    def _reach_out(self) -> bool:
+        """Lengthen the grid towards each tail that is still too thick. Returns whether it did."""
+        grew = False
+        for side, (slope, intercept) in self.lines.items():
+            edge = self.points[:, min(-side, 0)]
+            start = abs(edge[0])
+            least, most = self.gauge.tail_gap(side, start)
+            goal = self.goal * (abs(edge[1]) if self.rules.relative else 1)
+            goal *= _THICK_TAIL if start >= _NEAR else 1
+            noise = 4 * THINNEST * (abs(slope) * start + abs(intercept))
+            if most - least <= max(goal, noise) or start > _FARTHEST:
+                continue
+            excess = (most - least) / max(goal, noise)
+            doublings = math.ceil(math.log2(min(excess, 64))) if start >= _NEAR else 1
+            x = side * start * 2 ** np.linspace(0, doublings, 32 * doublings + 1)[1:]
+            added = np.column_stack([edge, self._points(x)])[:, ::side]
+            sags = self._sags(added[:, :-1], added[:, 1:])
+            added = added[:, 1:] if side > 0 else added[:, :-1]
+            self.points = np.concatenate([self.points, added][::side], axis=1)
+            self.sags = np.concatenate([self.sags, sags][::side], axis=1)
+            grew = True
+        return grew
+
+    def _points(self, x: Floats) -> Floats:
+        # Narrowing an enclosure is slow, so ask for it only where cancellation would show.
+        within = max(min(self.goal / 4, 1e-7 * self.size), THINNEST * self.size)
+        points = np.array([x, *self.gauge.points(x, within)])
+        if not np.isfinite(points).all():
+            at = np.argmin(np.isfinite(points).all(axis=0))
+            raise refusals.not_finite(
+                x[at], math.nan if np.isfinite(points[1, at]) else points[1, at]
+            )
+        self.size = max(self.size, float(np.abs(points[1]).max()))
+        return points
+
+    def _sags(self, left: Floats, right: Floats) -> Floats:
+        return np.array(
+            self.gauge.sag(np.array([left[0], right[0]]), np.array([left[1], right[1]]))
+        )

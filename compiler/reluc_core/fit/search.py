@@ -1,0 +1,131 @@
+"""The least error for a count of pieces, or the fewest pieces for an error, within one band."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reluc_core.fit import refusals
+from reluc_core.fit.band import likely_error
+from reluc_core.fit.corridor import BLOCKED
+from reluc_core.fit.symmetry import Mirror
+from reluc_core.fit.walls import Walls
+from reluc_core.limits import MAX_PIECES
+from reluc_core.polyline import Polyline
+
+# Shares of the error. A piece that gains less than the first does not help, and symmetry that
+# costs less than the second is free: the grid itself blurs the error by about as much.
+_HELPS = 1e-4
+_FREE = 2e-4
+# Rounding is allowed for at once; each further attempt doubles the allowance.
+_ATTEMPTS = 12
+# Forced points can make the error far larger than f, but not without limit.
+_HOPELESS = 1e9
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    shape: Polyline  # an end piece on a tail has no end knot
+    pieces: int
+    error: float
+    lower_bound: float
+
+
+def solve(
+    walls: Walls, pieces: int | None, tol: float | None, mirror: Mirror | None, precision: float
+) -> Solution:
+    """Exactly one of `pieces` and `tol` is given. The error is found to a share `precision`."""
+    goal = math.inf if tol is None else tol
+    aim = goal
+    for attempt in range(_ATTEMPTS):
+        allowed = pieces or _fewest(walls, aim, goal)
+        error = _least_error(walls, allowed, aim, min(precision, 0.1 / allowed))
+        found = _best_path(walls, error, allowed, goal, mirror, precision)
+        if (trespass := walls.trespass(found.shape)) > 0:
+            walls = replace(walls, clearance=2 * (walls.clearance + trespass))
+        elif found.error > goal:
+            aim = min(aim - math.ulp(aim), error) - 2**attempt * (found.error - error)
+        else:
+            relaxed = replace(walls, relaxed=True)
+            bound = _lower_bound(relaxed, pieces or found.pieces, error, precision)
+            return replace(found, lower_bound=min(bound, found.error))
+    raise refusals.unresolvable(tol, walls.band.resolution)
+
+
+def _fewest(walls: Walls, aim: float, tol: float) -> int:
+    if aim < walls.band.resolution:
+        raise refusals.unresolvable(tol, walls.band.resolution)
+    count = walls.corridor(aim).count(BLOCKED - 1)
+    if count == BLOCKED:
+        least = _least_error(walls, None, math.inf, 1e-9)
+        corridor = walls.corridor(aim)
+        place = corridor.x[np.argmax(corridor.floor - corridor.ceiling)]
+        raise refusals.blocked(tol, least, place, walls.rules)
+    if count > MAX_PIECES:
+        raise refusals.too_many(tol, count)
+    return count
+
+
+def _least_error(walls: Walls, pieces: int | None, enough: float, precision: float) -> float:
+    """The least error at which that many pieces (None: any number) pass. `enough` is known to."""
+    band, relative = walls.band, walls.rules.relative
+    allowed = pieces or 2 * len(band.x)
+    size = 1.0 if relative else float(np.abs(band.values).max())
+    if math.isinf(enough):
+        error = likely_error(band.x, band.values, relative, allowed)
+    else:
+        error = enough * (1 - 1 / (allowed + 1)) ** 2
+    short, boldness = 0.0, 2.0
+    while enough > short * (1 + precision) and enough > band.resolution:
+        error = max(error, band.resolution)
+        most = allowed if short and math.isfinite(enough) else 2 * allowed + 2
+        count = min(walls.corridor(error).count(most), most + 1)
+        if count <= allowed:
+            enough = error
+        else:
+            short = error
+            if error > _HOPELESS * max(size, band.resolution):
+                raise refusals.impossible(pieces, walls.rules, any(band.tails))
+        if short and math.isfinite(enough):
+            error = math.sqrt(short) * math.sqrt(enough)
+        else:
+            # The error goes as 1 / pieces² if f is smooth; if that falls short, overshoot.
+            error *= ((count + (0.5 if short else -0.5)) / allowed) ** boldness
+            boldness = min(1.5 * boldness, 16)
+    return enough
+
+
+def _best_path(
+    walls: Walls, error: float, allowed: int, goal: float, mirror: Mirror | None, precision: float
+) -> Solution:
+    """Of the paths with about this error: the one with the fewest pieces, symmetric if it can be."""
+    # An exact target has no blur to hide behind: it gives up no more than the search's precision.
+    give = min(1.0, precision / 1e-5, 1000 / allowed)
+    corridor = walls.corridor(error)
+    count = corridor.count(allowed)
+    easier = walls.corridor(min(error * (1 + give * _HELPS), goal))
+    if (fewer := easier.count(allowed)) < count:
+        corridor, count = easier, fewer
+    if mirror and (twin := mirror.path(easier, count)):
+        found = _measured(walls, twin, count)
+        if found.error <= min(error * (1 + _FREE) + walls.band.resolution, goal):
+            return found
+    shape = corridor.path(count)
+    assert shape is not None
+    return _measured(walls, shape, count)
+
+
+def _measured(walls: Walls, shape: Polyline, count: int) -> Solution:
+    shape = walls.settled(shape)
+    return Solution(shape, count, walls.band.error_of(shape, walls.rules.relative), 0.0)
+
+
+def _lower_bound(relaxed: Walls, pieces: int, error: float, precision: float) -> float:
+    """An error that even the relaxed corridor cannot deliver; `error` is one that it can."""
+    shortfall = 2 * precision if relaxed.band.exact else 6e-4
+    while shortfall < 1:
+        bound = error * (1 - shortfall)
+        if relaxed.corridor(bound).count(pieces) > pieces:
+            return bound
+        shortfall *= 1.5 if shortfall > 1e-4 else 10
+    return 0.0
