@@ -7,23 +7,11 @@ the block between to turn round without crossing zero. So p hinges and q shared 
 p * q / 2 knots, and the fewest for n knots is about 2.83 * sqrt(n).
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from reluc_core.arrays import Floats, Indices
-from reluc_core.polyline import Polyline
-from reluc_core.topologies.request import Request
-
-# With fewer knots than the first, sharing never saves a neuron; from the second on, it always does.
-_NEVER_SHARED, _ALWAYS_SHARED = 5, 64
-# Past this many knots, the rounding that full blocks bring outweighs the neuron that they save.
-_MOST_PACKED = {"float16": 32, "float32": 128, "float64": 2048}
-# A flip takes three neurons, and saves at most the shared ones of one sign.
-_FLIP_COST = 3
-# The search tries about this many sizes of the shared layer at once, then closes in on the best.
-_SIZES_A_ROUND = 1024
 
 
 class Blocks(NamedTuple):
@@ -36,6 +24,10 @@ class Blocks(NamedTuple):
     def shared(self) -> int:
         return self.adding + self.taking
 
+    @property
+    def neurons(self) -> int:
+        return len(self.coarse) + self.shared
+
 
 class Shared(NamedTuple):
     """What each shared neuron takes the ReLU of, a row for each."""
@@ -44,74 +36,10 @@ class Shared(NamedTuple):
     slopes: Floats  # from each coarse knot to the next
     signs: Floats  # its weight in the sum
 
-
-def packings(shape: Polyline, request: Request) -> list[Blocks]:
-    """The ways worth trying to hold the knots, starting with the plainest."""
-    bends = shape.bends
-    found = []
-    if len(bends) < _ALWAYS_SHARED:
-        found.append(Blocks(np.arange(len(bends)), 0, 0))
-    if len(bends) >= _NEVER_SHARED:
-        even = len(bends) > _MOST_PACKED[request.dtype]
-        found.append(cut(bends, flipped=False, even=even))
-        if min(found[-1].adding, found[-1].taking) > _FLIP_COST and not request.relative:
-            found.append(cut(bends, flipped=True, even=even))
-    return found
-
-
-def cut(bends: Floats, *, flipped: bool, even: bool) -> Blocks:
-    """The blocks, with at least one shared neuron, that need the fewest neurons in all.
-
-    `even` lets no block take more than half of the shared neurons. That can cost one more, but
-    each then has a whole block to turn in rather than one piece, so its weights are far smaller.
-    """
-    counts = np.array([np.sum(bends[1:-1] > 0), np.sum(bends[1:-1] < 0)])
-    counts = np.array([counts.max(), 0]) if flipped else counts
-    low, high = np.zeros(2, dtype=np.intp), np.minimum(counts, 2 * math.isqrt(len(bends)) + 2)
-    while True:
-        tries = _SIZES_A_ROUND if high.min() == 0 else math.isqrt(_SIZES_A_ROUND)
-        stride = (high - low) // tries + 1
-        grid = np.mgrid[low[0] : high[0] + 1 : stride[0], low[1] : high[1] + 1 : stride[1]]
-        sizes = grid.reshape(2, -1)
-        sizes = sizes[:, sizes.any(axis=0)] if high.any() else np.array([[1], [0]])
-        best = _fewest(bends, sizes, flipped, even)
-        if stride.max() == 1:
-            return best
-        found = np.array([best.adding, best.taking])
-        reach = np.maximum(2 * stride, tries // 4)
-        low, high = np.maximum(found - reach, low), np.minimum(found + reach, high)
-
-
-def _fewest(bends: Floats, sizes: Indices, flipped: bool, even: bool) -> Blocks:
-    """Fill blocks from the left, for each column of (adding, taking) at once; return the best."""
-    last = len(bends) - 1
-    of_sign = np.array([bends > 0, bends < 0])
-    seen = np.cumsum(of_sign, axis=1)
-    # The place of each sign's k-th knot, or the last place if there are fewer.
-    kth = np.full((2, last + 2 + sizes.max()), last)
-    for row, mask in zip(kth, of_sign, strict=True):
-        row[: mask.sum()] = np.flatnonzero(mask)
-    shared, signs = sizes.sum(axis=0), np.array([[0], [1]])
-    sizes = sizes[[0, 0]] if flipped else sizes
-    most = (sizes + 1) // 2 if even else sizes
-    trail, used = [np.zeros(len(shared), dtype=np.intp)], np.zeros_like(sizes)
-    cost = shared + 1
-    while not trail[-1][cost.argmin()] == last:
-        start = trail[-1]
-        room = np.minimum(sizes - used, most)
-        if flipped:
-            # A block keeps to one sign, and an empty one parts it from blocks of the other.
-            room = room * (of_sign[:, np.minimum(start + 1, last)] & (used[::-1] == 0))
-        before = seen[:, start]
-        end = kth[signs, before + room].min(axis=0)
-        used = seen[:, np.maximum(end - 1, start)] - before
-        cost += start < last
-        trail.append(end)
-    finished = np.flatnonzero((cost == cost.min()) & (trail[-1] == last))
-    best = finished[0]
-    adding = int(sizes[0, best])
-    coarse = np.unique([step[best] for step in trail])
-    return Blocks(coarse, adding, int(shared[best]) - adding, flipped)
+    @property
+    def made(self) -> Floats:
+        """Their sum at each coarse knot."""
+        return self.signs @ np.maximum(self.values, 0)
 
 
 def inner_knots(knots: Floats, blocks: Blocks) -> tuple[Indices, Indices]:

@@ -41,10 +41,13 @@ class Lane(NamedTuple):
 
 
 class Cargo(NamedTuple):
-    """A row to carry, and values that span it but for any growth in its lane's direction."""
+    """A row to carry, and values that span it but for any growth in its lane's direction.
+
+    Tails alone have no `values`, and take no neuron if they are flat.
+    """
 
     row: Floats
-    values: Floats
+    values: Floats | None
     lane: Lane = Lane()
 
 
@@ -64,6 +67,10 @@ def power_above(value: float) -> float:
     return 2.0 ** min(math.ceil(math.log2(value)), 1023)
 
 
+def span_of(values: Floats) -> Floats:
+    return np.array([values.min(), values.max()])
+
+
 def shifted(rows: Floats, amount: Floats | float) -> Floats:
     """The rows plus a constant."""
     moved = rows.copy()
@@ -75,33 +82,37 @@ class Chain:
     """Start from `ramps`, add each further layer with `layer`, and end with `finish`."""
 
     def __init__(self, dtype: str) -> None:
-        self._dtype = dtype
+        self.dtype = dtype
         self._layers: list[Floats] = []
 
     def ramps(self, ramps: Sequence[Ramp]) -> dict[Ramp, Floats]:
         """Add the first layer, and return a row for each ramp."""
         facing, anchor = np.array(ramps, dtype=np.float64).T
         # Halved where the shift could carry the format's largest input over the edge.
-        over = -facing * anchor >= largest(self._dtype) * epsilon(self._dtype) / 8
+        over = -facing * anchor >= largest(self.dtype) * epsilon(self.dtype) / 8
         scale = np.where(over, 0.5, 1.0)[:, None]
         units, _ = self.layer(scale * np.column_stack([facing, -facing * anchor]))
         return dict(zip(ramps, units / scale, strict=True))
 
     def hinges(self, reach: Floats, rows: Floats, *cargo: Cargo) -> tuple[Floats, list[Floats]]:
         """Like `layer`, for relu(reach - row): hinges that die away as their rows grow."""
+        rows = np.broadcast_to(rows, (len(reach), rows.shape[-1]))
         scale = 1 / np.abs(rows).max(axis=-1, keepdims=True)
-        if self._dtype == "float16":
-            shrink = 2.0 ** -np.ceil(np.log2(reach[:, None] / _LONGEST_HALF_HINGE))
+        if self.dtype == "float16":
+            shrink = 2.0 ** -np.ceil(np.log2(np.abs(reach[:, None]) / _LONGEST_HALF_HINGE))
             scale = np.minimum(scale, shrink)
-        units, carried = self.layer(scale * shifted(-rows * np.ones((len(reach), 1)), reach), *cargo)
+        units, carried = self.layer(scale * shifted(-rows, reach), *cargo)
         return units / scale, carried
 
     def layer(self, rows: Floats, *cargo: Cargo) -> tuple[Floats, list[Floats]]:
         """Add a layer; return the rows' ReLUs and each cargo, as rows over the new layer."""
         parts, ways_back = [rows], []
         for row, values, (sign, gain) in cargo:
-            edge = float(values.min() if sign > 0 else values.max()) if sign else 0.0
-            signs = np.array([sign] if sign else [1, -1])
+            signs, edge = np.array([sign] if sign else [1, -1]), 0.0
+            if values is None:
+                signs = signs if row.any() else signs[:0]
+            elif sign:
+                edge = float(values.min() if sign > 0 else values.max())
             parts.append(gain * signs[:, None] * shifted(row, -edge))
             ways_back.append((signs / gain, edge))
         layer = np.concatenate(parts)
@@ -114,6 +125,9 @@ class Chain:
             first += len(weights)
         return np.eye(len(rows), len(layer) + 1), carried
 
-    def finish(self, output: Floats) -> Graph:
-        layers = (*self._layers, output[None])
-        return Graph.chain([(layer[:, :-1], layer[:, -1]) for layer in layers])
+    def finish(self, output: Floats, *, mirrored: bool = False) -> Graph:
+        """The graph; if `mirrored`, with its input negated."""
+        pairs = [(layer[:, :-1], layer[:, -1]) for layer in (*self._layers, output[None])]
+        if mirrored:
+            pairs[0] = (-pairs[0][0], pairs[0][1])
+        return Graph.chain(pairs)

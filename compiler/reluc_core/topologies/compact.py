@@ -6,8 +6,8 @@ function g keeps the ReLU silent, and -y - 2 * g elsewhere. One lets the same sh
 bends of both signs, and one makes an odd function out of an even one.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,14 +16,25 @@ import numpy as np
 from reluc_core.arrays import Floats
 from reluc_core.ir.graph import Graph
 from reluc_core.polyline import Polyline
-from reluc_core.topologies.blocks import Blocks, inner_knots, packings, share
-from reluc_core.topologies.chain import Cargo, Chain, Lane, Ramp, shifted, tail_lane
-from reluc_core.topologies.frames import Frame, anchorable, bearable_noise, frames, refined
+from reluc_core.topologies.blocks import Blocks, inner_knots, share
+from reluc_core.topologies.chain import Cargo, Chain, Lane, shifted, span_of, tail_lane
+from reluc_core.topologies.frames import (
+    Frame,
+    anchorable,
+    as_rows,
+    bearable_noise,
+    first_layers,
+    first_ramps,
+    frames,
+)
+from reluc_core.topologies.packing import packings
 from reluc_core.topologies.request import Request
 from reluc_core.topologies.symmetry import Symmetry, find_symmetry
 
-# Past bearable noise, a neuron is spent only to gain more than this factor.
-_WORTHWHILE_GAIN = 2
+# Past bearable noise, each neuron spent has to cut it by this factor; this many cuts buy any number.
+_GAIN_A_NEURON, _MOST_WEIGHED_NEURONS = 2, 3
+# From this many knots on, half of them take fewer neurons than all, gates included.
+_SYMMETRY_ALWAYS_PAYS = 128
 # For a relative error, values that span more than this factor are carried without an offset.
 _WIDE_RANGE = 16
 
@@ -53,15 +64,12 @@ class Plan:
         """The part of the shape that the hinges and shared neurons hold."""
         return self.symmetry.half if self.symmetry else self.shape
 
-    @cached_property
-    def _ramps(self) -> list[Ramp]:
-        mirrored = [Ramp(-1, float(self.frame.knots[0]))] if self.symmetry else []
-        return list(dict.fromkeys([*self.frame.hinges, *mirrored, *self.frame.tails(self.shape)]))
-
     @property
-    def _lopsided(self) -> bool:
-        """Whether the two sides of a symmetry differ, so that one hinge has to tell them apart."""
-        return bool(self.symmetry and (self.symmetry.odd or self.symmetry.tilt))
+    def _one_sided(self) -> list[float]:
+        """The reach of the hinge that tells the two sides of a symmetry apart, if they differ."""
+        if not self.symmetry or not (self.symmetry.odd or self.symmetry.tilt):
+            return []
+        return [self.frame.knots[1 if self.symmetry.odd else -1] - self.frame.knots[0]]
 
     @cached_property
     def _lane(self) -> Lane:
@@ -74,9 +82,10 @@ class Plan:
 
     @cached_property
     def neurons(self) -> int:
-        hinges = len(self.frame.knots) - 1 + self._lopsided
+        ramps = first_ramps(self.shape, self.frame, bool(self.symmetry))
+        hinges = len(self.frame.knots) - 1 + len(self._one_sided)
         tails = tail_lane(self.shape, self.request.dtype)
-        count = len(self._ramps) + hinges + (tails.neurons if tails and hinges else 0)
+        count = len(ramps) + hinges + (tails.neurons if tails else 0)
         gates = self.blocks.flipped + bool(self.symmetry and self.symmetry.odd)
         if self.blocks.shared:
             count += self.blocks.shared + gates + self._lane.neurons
@@ -84,14 +93,14 @@ class Plan:
 
     @cached_property
     def noise(self) -> float:
-        return refined(self.frame, self._part.knots).noise(self._part, self.request)
+        return self.frame.noise(self._part, self.request)
 
     def build(self) -> Graph:
         chain = Chain(self.request.dtype)
-        hinges, tails = self._hinge_layers(chain)
-        if not len(hinges):
-            return chain.finish(shifted(tails, self.shape.values[0]))
-        body = refined(self.frame, self._part.knots).body(self._part)
+        hinges, tails = first_layers(
+            chain, self.shape, self.frame, mirrored=bool(self.symmetry), one_sided=self._one_sided
+        )
+        body = self.frame.body(self._part)
         signals, turns = self._side_signals(hinges, body)
         signals[-1] = signals[-1]._replace(row=signals[-1].row + tails)
         if self.blocks.shared:
@@ -108,45 +117,23 @@ class Plan:
             ]
         return chain.finish(signals[0].row)
 
-    def _hinge_layers(self, chain: Chain) -> tuple[Floats, Floats]:
-        """Add the ramps and hinges; return the hinges and the sum of the tails."""
-        ramps = chain.ramps(self._ramps)
-        first = ramps[self._ramps[0]]
-        tails = sum((ramps[ramp] * w for ramp, w in self.frame.tails(self.shape).items()), 0 * first)
-        groups = [(reach, ramps[ramp]) for ramp, reach in self.frame.hinges.items()]
-        if not groups:
-            return np.empty(0), tails
-        if self.symmetry:
-            reach = groups[0][0]
-            groups = [(reach, first + ramps[self._ramps[1]])]
-            if self._lopsided:
-                groups.append((reach[[0 if self.symmetry.odd else -1]], first))
-        lane = tail_lane(self.shape, self.request.dtype)
-        hinges, carried = chain.hinges(
-            np.concatenate([reach for reach, _ in groups]),
-            np.concatenate([np.tile(row, (len(reach), 1)) for reach, row in groups]),
-            *([Cargo(tails, np.zeros(1), lane)] if lane else []),
-        )
-        return hinges, carried[0] if lane else 0 * hinges[0]
-
     def _coarse(self, hinges: Floats, values: Floats) -> _Signal:
         """The function with these values at the coarse knots."""
-        return _Signal(_rows(self.frame.weigh(values), hinges), _span(values))
+        return _Signal(as_rows(self.frame.weigh(values), hinges), span_of(values))
 
     def _side_signals(self, hinges: Floats, body: Floats) -> tuple[list[_Signal], list[float]]:
         """What to add to the body for an odd symmetry's gate and for the result; the gate's sign.
 
         With a = |x - c| and m(a) = min(a, reach), the last hinge gives m(a) right of c only.
         """
-        if not self.symmetry or not self._lopsided:
+        if not self.symmetry or not self._one_sided:
             return [_Signal(0 * hinges[0], np.zeros(2))], []
-        twin = 0 if self.symmetry.odd else -2
-        reach = float(self.frame.knots[1:][0 if self.symmetry.odd else -1] - self.frame.knots[0])
+        (reach,), twin = self._one_sided, 0 if self.symmetry.odd else -2
         on_right, on_left = shifted(-hinges[-1], reach), hinges[-1] - hinges[twin]
 
         def sides(left: float, right: float, level: float = 0.0) -> _Signal:
             row = shifted(left * on_left + right * on_right, level)
-            return _Signal(row, _span(level + reach * np.array([left, right, 0])))
+            return _Signal(row, span_of(level + reach * np.array([left, right, 0])))
 
         if not self.symmetry.odd:
             return [sides(self.symmetry.tilt, 0)], []
@@ -164,33 +151,22 @@ class Plan:
         part, blocks = self._part, self.blocks
         quiet_left = self.frame.centre > len(self.frame.knots) / 2
         shared = share(part.knots, part.bends, blocks, quiet_left)
-        made = shared.signs @ np.maximum(shared.values, 0)
         opening = _opening(part, blocks) if blocks.flipped else np.zeros(1)
-        rest = self._coarse(hinges, body[blocks.coarse] - made + 2 * opening)
+        rest = self._coarse(hinges, body[blocks.coarse] - shared.made + 2 * opening)
         carried = [signal.plus(rest) for signal in signals]
-        spans = [signal.span + _span(body) + 2 * _span(np.append(opening, 0)) for signal in signals]
+        spans = [
+            signal.span + span_of(body) + 2 * span_of(np.append(opening, 0)) for signal in signals
+        ]
         if blocks.flipped:
-            carried.insert(0, self._coarse(hinges, opening - made))
-            spans.insert(0, _span(opening))
-        rows = _rows(self.frame.weigh(shared.values, shared.slopes), hinges)
+            carried.insert(0, self._coarse(hinges, opening - shared.made))
+            spans.insert(0, span_of(opening))
+        rows = as_rows(self.frame.weigh(shared.values, shared.slopes), hinges)
         units, rows_carried = chain.layer(rows, *self._cargo(carried))
         total = shared.signs @ units
         return [_Signal(row + total, span) for row, span in zip(rows_carried, spans, strict=True)]
 
     def _cargo(self, signals: list[_Signal]) -> list[Cargo]:
         return [*(Cargo(*signal) for signal in signals[:-1]), Cargo(*signals[-1], self._lane)]
-
-
-def _span(values: Floats) -> Floats:
-    return np.array([values.min(), values.max()])
-
-
-def _rows(weights: Floats, hinges: Floats) -> Floats:
-    """What `Frame.weigh` gives, as rows. Each hinge is one unit, scaled."""
-    count = weights.shape[-1] - 1
-    rows = np.zeros((*weights.shape[:-1], hinges.shape[1]))
-    rows[..., :count] = weights[..., :-1] * hinges.diagonal()[:count]
-    return shifted(rows, weights[..., -1])
 
 
 def _opening(part: Polyline, blocks: Blocks) -> Floats:
@@ -209,23 +185,40 @@ def _opening(part: Polyline, blocks: Blocks) -> Floats:
 
 
 def plan_compact(shape: Polyline, request: Request) -> Plan:
-    """The plan of fewest neurons among those that round little."""
-    plans = sorted(_plans(shape, request), key=lambda plan: plan.neurons)
+    """The plan of fewest neurons, unless it rounds badly and another does not."""
     bearable = bearable_noise(shape, request)
-    if not any(plan.noise <= bearable for plan in plans):
-        bearable = _WORTHWHILE_GAIN * min(plan.noise for plan in plans)
-    fewest = next((plan for plan in plans if plan.noise <= bearable), plans[0])
-    rivals = (
-        plan for plan in plans if plan.neurons == fewest.neurons and plan.blocks is fewest.blocks
-    )
-    return min(rivals, key=lambda plan: plan.noise)
-
-
-def _plans(shape: Polyline, request: Request) -> Iterator[Plan]:
-    whole = anchorable(shape, request)
-    for blocks in packings(whole, request):
-        for frame in frames(whole, whole.knots[blocks.coarse], request):
-            yield Plan(whole, request, None, blocks, frame)
+    plans = []
     if symmetry := find_symmetry(shape, request):
-        for blocks in packings(symmetry.half, request):
-            yield Plan(shape, request, symmetry, blocks, Frame(symmetry.half.knots[blocks.coarse], 0))
+        plans.append(_fewest(shape, request, symmetry))
+    if not plans or plans[0].noise > bearable or len(shape.knots) < _SYMMETRY_ALWAYS_PAYS:
+        whole = _fewest(anchorable(shape, request), request, None)
+        plans += [
+            replace(whole, frame=frame) for frame in frames(whole.shape, whole.frame.knots, request)
+        ]
+    best, *others = sorted(plans, key=lambda plan: plan.neurons)
+    for plan in others:
+        extra = plan.neurons - best.neurons
+        if extra and best.noise <= bearable:
+            break
+        if plan.noise * _GAIN_A_NEURON ** min(extra, _MOST_WEIGHED_NEURONS) < best.noise:
+            best = plan
+    return best
+
+
+def _fewest(shape: Polyline, request: Request, symmetry: Symmetry | None) -> Plan:
+    part = symmetry.half if symmetry else shape
+    tails = tail_lane(shape, request.dtype)
+    # At most: a second ramp, and a lane through each of the two layers after it.
+    overhead = 1 + (2 * tails.neurons if tails else 1)
+    plans = (
+        Plan(shape, request, symmetry, blocks, Frame(part.knots[blocks.coarse], 0))
+        for blocks in packings(part, request, _promised(shape) - overhead)
+    )
+    return min(plans, key=lambda plan: plan.neurons)
+
+
+def _promised(shape: Polyline) -> int:
+    """The most neurons that compact may take for the polyline."""
+    root = math.sqrt(np.count_nonzero(shape.slopes[[0, -1]]) + len(shape.knots) - 1)
+    inner = shape.bends[1:-1]
+    return int(2.83 * root + 5 if (inner > 0).all() or (inner < 0).all() else 4 * root + 8)

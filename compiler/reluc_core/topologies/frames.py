@@ -6,19 +6,21 @@ the polyline bends most.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from reluc_core.arrays import Floats, epsilon, rounded
+from reluc_core.passes.dying import centre_rounding
 from reluc_core.polyline import Polyline
-from reluc_core.topologies.chain import Ramp
+from reluc_core.topologies.chain import Cargo, Chain, Lane, Ramp, shifted, tail_lane
 from reluc_core.topologies.request import Request
 
-# Noise is in ulps of the polyline's values. This little is what any network has,
-_PLAIN_NOISE = 16
-# and more than this loses four digits, which is worth a neuron whatever the tolerance.
+# Noise is in ulps of the polyline's values. This little is never worth a neuron,
+_PLAIN_NOISE = {"float16": 16.0, "float32": 32.0, "float64": 1e3}
+# and more than this loses four digits, which is worth one whatever the tolerance.
 _LOUD_NOISE = 1e4
 
 
@@ -54,10 +56,10 @@ class Frame:
         return {ramp: weight for ramp, weight in weights.items() if weight}
 
     def body(self, shape: Polyline) -> Floats:
-        """The polyline less its tails, at the knots. That is constant beyond them."""
-        values = shape(self.knots)
+        """The polyline less its tails, at its own knots. That is constant beyond them."""
+        values = shape.values
         for (facing, anchor), weight in self.tails(shape).items():
-            values = values - weight * np.maximum(facing * (self.knots - anchor), 0)
+            values = values - weight * np.maximum(facing * (shape.knots - anchor), 0)
         return values
 
     def weigh(self, values: Floats, slopes: Floats | None = None) -> Floats:
@@ -74,18 +76,55 @@ class Frame:
         return np.concatenate([np.diff(on_right), np.diff(on_left), bias], axis=-1)
 
     def noise(self, shape: Polyline, request: Request) -> float:
-        """About how much the polyline, on its own knots, rounds in this frame: in its own ulps."""
-        weights = np.abs(self.weigh(self.body(shape)))
-        level, first = np.full(len(self.knots), weights[-1]), 0
-        steepest = float(np.abs(shape.slopes).max())
-        for (facing, anchor), reach in self.hinges.items():
-            own, first = weights[first : first + len(reach)][::-facing], first + len(reach)
-            places = np.append(reach[::-facing], 0)
-            heights = np.append(0, np.cumsum(np.cumsum(own) * -np.diff(places)))
-            level += np.interp(facing * (self.knots - anchor), places[::-1], heights[::-1])
-            if not request.relative:
-                level += steepest * stored_shift(anchor, request.dtype) / epsilon(request.dtype)
-        return float((level / _scale(shape, request)).max())
+        """About how much the polyline rounds with these anchors and a hinge at each of its knots."""
+        centre = int(np.searchsorted(shape.knots, self.knots[self.centre]))
+        parts = [(shape, centre)]
+        if self.from_ends:
+            left, right = (
+                Polyline(shape.knots[side], shape.values[side])
+                for side in (slice(centre + 1), slice(centre, None))
+            )
+            parts = [(left, 0), (right, len(right.knots) - 1)]
+        noise = 0.0
+        for part, anchor in parts:
+            noise += centre_rounding(part, np.array([anchor]), request.dtype, request.relative)[0]
+            noise += shift_noise(part, part.knots[anchor], request).max()
+        return float(noise)
+
+
+def first_ramps(shape: Polyline, frame: Frame, mirrored: bool) -> list[Ramp]:
+    """The first layer of a network for the polyline; `mirrored` makes the frame serve both sides."""
+    other = [Ramp(-1, float(frame.knots[0]))] if mirrored else []
+    return list(dict.fromkeys([*frame.hinges, *other, *frame.tails(shape)]))
+
+
+def first_layers(
+    chain: Chain, shape: Polyline, frame: Frame, *, mirrored: bool, one_sided: Sequence[float] = ()
+) -> tuple[Floats, Floats]:
+    """Add the ramps, then the hinges; return the hinges and the sum of the tails.
+
+    After the hinges of a mirrored frame comes one for each `one_sided` reach, on the right only.
+    """
+    ramps = chain.ramps(first_ramps(shape, frame, mirrored))
+    first, *others = ramps.values()
+    tails = sum((weight * ramps[ramp] for ramp, weight in frame.tails(shape).items()), 0 * first)
+    reach = np.concatenate([*frame.hinges.values(), one_sided])
+    rows = [
+        first + others[0] if mirrored else ramps[ramp]
+        for ramp, lengths in frame.hinges.items()
+        for _ in lengths
+    ]
+    cargo = Cargo(tails, None, tail_lane(shape, chain.dtype) or Lane())
+    hinges, (tails,) = chain.hinges(reach, np.array(rows + [first] * len(one_sided)), cargo)
+    return hinges, tails
+
+
+def as_rows(weights: Floats, hinges: Floats) -> Floats:
+    """What `Frame.weigh` gives, as rows. The hinges are their layer's first units, scaled."""
+    count = weights.shape[-1] - 1
+    rows = np.zeros((*weights.shape[:-1], hinges.shape[1]))
+    rows[..., :count] = weights[..., :-1] * hinges.diagonal()[:count]
+    return shifted(rows, weights[..., -1])
 
 
 def frames(shape: Polyline, knots: Floats, request: Request) -> list[Frame]:
@@ -102,46 +141,35 @@ def frames(shape: Polyline, knots: Floats, request: Request) -> list[Frame]:
     return [*centred, Frame(knots, calmest, from_ends=True)]
 
 
-def refined(frame: Frame, knots: Floats) -> Frame:
-    """The frame with the same anchors on more knots."""
-    return Frame(knots, int(np.searchsorted(knots, frame.knots[frame.centre])), frame.from_ends)
-
-
 def bearable_noise(shape: Polyline, request: Request) -> float:
-    """The noise up to which no neuron is spent on less."""
-    ulp = epsilon(request.dtype) * float(np.min(_scale(shape, request)))
-    return min(max(request.slack / ulp if ulp else 0, _PLAIN_NOISE), _LOUD_NOISE)
+    """The rounding, relative if the request is, up to which no neuron is spent on less."""
+    size, slack = np.abs(shape.values), request.slack
+    ulp = epsilon(request.dtype) * (1.0 if request.relative else float(size.max()))
+    if request.relative:
+        slack = slack / size.min() if size.all() else 0.0
+    return min(max(slack, _PLAIN_NOISE[request.dtype] * ulp), _LOUD_NOISE * ulp)
 
 
 def anchorable(shape: Polyline, request: Request) -> Polyline:
-    """The same polyline, with an end knot moved out to a number of the format where that matters.
-
-    Rounding an anchor would shift every knot that hangs from it.
-    """
-    knots, steep = shape.knots, np.abs(shape.slopes)
-    bearable = bearable_noise(shape, request) * epsilon(request.dtype)
-    bearable *= float(np.min(_scale(shape, request)))
-    extra = []
-    for end, piece, outward in ((knots[0], 1, -np.inf), (knots[-1], -2, np.inf)):
+    """The same polyline, with a knot at a number of the format just past each end that needs it."""
+    knots, bearable, extra = shape.knots, bearable_noise(shape, request), []
+    for end, outward in ((0, -np.inf), (-1, np.inf)):
+        noise = shift_noise(shape, knots[end], request)
         # Near zero, only an end that is steep itself will serve as an anchor.
-        slope = steep.max() if abs(end) > knots[-1] - knots[0] else steep[piece]
-        if slope * stored_shift(end, request.dtype) > bearable:
-            near = np.array(end, dtype=request.dtype)
-            inside = (float(near) - end) * outward < 0
-            extra.append(float(np.nextafter(near, np.array(outward, near.dtype)) if inside else near))
+        if (noise.max() if abs(knots[end]) > knots[-1] - knots[0] else noise[end]) > bearable:
+            near = np.array(knots[end], dtype=request.dtype)
+            inside = (float(near) - knots[end]) * outward < 0
+            extra.append(float(np.nextafter(near, near.dtype.type(outward)) if inside else near))
     if not extra or not np.isfinite(extra).all():
         return shape
     knots = np.union1d(knots, extra)
     return Polyline(knots, shape(knots), shape.left_slope, shape.right_slope)
 
 
-def stored_shift(anchor: float, dtype: str) -> float:
-    """How far storing a number moves it; 0 if it overflows, which no choice of anchor mends."""
-    shift = abs(float(rounded(anchor, dtype)) - anchor)
-    return shift if math.isfinite(shift) else 0.0
-
-
-def _scale(shape: Polyline, request: Request) -> Floats:
-    """What rounding is measured against, at each knot or at all."""
-    size = np.abs(shape.values)
-    return np.asarray(np.maximum(size if request.relative else size.max(), np.finfo(float).tiny))
+def shift_noise(shape: Polyline, anchor: float, request: Request) -> Floats:
+    """What storing an anchor adds beside each knot, by shifting all that hangs from it."""
+    shift = abs(float(rounded(anchor, request.dtype)) - anchor)
+    if not 0 < shift < math.inf:
+        return np.zeros(len(shape.knots))  # no choice of anchor mends an overflow
+    noise = shift * np.maximum(np.abs(shape.slopes[:-1]), np.abs(shape.slopes[1:]))
+    return np.asarray(noise / np.abs(shape.values) if request.relative else noise)

@@ -6,7 +6,6 @@ quadratic on one cell, so each layer folds r cells onto one and adds their chord
 sum, from r + 1 neurons. Safran and Shamir's construction is the case r = 2.
 """
 
-import itertools
 import math
 from dataclasses import dataclass
 from functools import cache
@@ -17,13 +16,10 @@ from reluc_core.arrays import Floats, epsilon
 from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
 from reluc_core.polyline import Polyline
-from reluc_core.topologies.chain import Cargo, Chain, Lane, Ramp, shifted, tail_lane
+from reluc_core.topologies.chain import Cargo, Chain, Lane, shifted, tail_lane
+from reluc_core.topologies.frames import Frame, as_rows, first_layers
 from reluc_core.topologies.request import Request
-
-# A fitter's float64 rounding leaves the knots this share of the values away from a true parabola.
-_FITTING_NOISE = 1e-13
-# Below a fold of 8, no two layers do its work with fewer neurons.
-_FOLDS = range(2, 8)
+from reluc_core.topologies.symmetry import FITTING_NOISE, find_symmetry
 
 
 def is_parabola(shape: Polyline) -> bool:
@@ -39,7 +35,7 @@ def is_parabola(shape: Polyline) -> bool:
         # Two polylines differ most at a knot of one of them.
         apart = np.abs([shape(even) - chords, np.interp(knots, even, chords) - values]).max()
         placing = 4 * epsilon("float64") * np.abs(knots).max() * np.abs(shape.slopes[1:-1]).max()
-    return bool(apart <= _FITTING_NOISE * np.abs(values).max() + placing)
+    return bool(apart <= FITTING_NOISE * np.abs(values).max() + placing)
 
 
 def _curve(shape: Polyline) -> float:
@@ -56,21 +52,96 @@ def _curve(shape: Polyline) -> float:
 @dataclass(frozen=True, eq=False)
 class Sawtooth:
     shape: Polyline
-    dtype: str
-    halved: bool  # whether the ramps start at the middle, so that they make a fold of their own
+    request: Request
+    halved: bool  # whether two ramps start at the vertex, which is a fold for one more neuron
 
     @property
-    def _pieces(self) -> int:
-        """The pieces that one ramp runs over; when halved, the first may be half of one."""
+    def _lane(self) -> Lane:
+        return tail_lane(self.shape, self.request.dtype) or Lane()
+
+    @property
+    def _last(self) -> int:
+        """s at the last knot. It is 0 at the first or, if halved, at or just left of the vertex."""
         pieces = len(self.shape.knots) - 1
         return (pieces + 1) // 2 if self.halved else pieces
 
     @property
-    def _lanes(self) -> tuple[Lane | None, Lane]:
-        """The lane of the tails alone, and of the running sum."""
-        tails = tail_lane(self.shape, self.dtype)
-        return tails, tails or Lane(1 if _curve(self.shape) > 0 else -1)
+    def _folds(self) -> tuple[int, ...]:
+        return _cheapest_folds(self._last, self._lane.neurons)
 
     @property
-    def _folds(self) -> tuple[int, ...]:
-        return _cheapest_folds(self._pieces, self._lanes[1].neurons)
+    def neurons(self) -> int:
+        ramps = 1 + (self.halved or self.shape.left_slope != 0)
+        tails = self._lane.neurons if self.shape.left_slope or self.shape.right_slope else 0
+        return ramps + tails + _cost(self._folds, self._lane.neurons)
+
+    def build(self) -> Graph:
+        shape, (first, *later) = self.shape, self._folds
+        chain, curve = Chain(self.request.dtype), _curve(shape)
+        start = shape.knots[0] / 2 + shape.knots[-1] / 2 if self.halved else shape.knots[0]
+        piece = (shape.knots[-1] - shape.knots[0]) / (len(shape.knots) - 1)
+        cell = math.prod(later)
+        # The first fold's last cell may be cut short, and its first may start in mid-piece.
+        s = np.minimum(cell * np.arange(first + 1.0), self._last)
+        s[0] = self.halved * (len(shape.knots) % 2 == 0) / 2
+        frame = Frame(np.append(start + piece * (s[:-1] - s[0]), shape.knots[-1]), 0)
+        hinges, total = first_layers(chain, shape, frame, mirrored=self.halved)
+        folded = np.abs((s + cell) % (2 * cell) - cell)
+        # Between two knots, the chords of d * (L - d) lie below it by share * (1 - share).
+        chords = np.interp(frame.knots, shape.knots, frame.body(shape)) + curve * (
+            folded * (cell - folded) - s % 1 * (1 - s % 1)
+        )
+        total = total + as_rows(frame.weigh(chords), hinges)
+        distance = piece * as_rows(frame.weigh(folded), hinges)
+        # No running sum strays further from the first chords than this.
+        span = np.append(chords, chords - curve * cell**2)
+        for level in range(len(later)):
+            sums = Cargo(total, span, self._lane)
+            total, distance = _fold(chain, sums, distance, later[level:], piece, curve)
+        return chain.finish(total)
+
+
+def _fold(
+    chain: Chain, total: Cargo, distance: Floats, folds: list[int], piece: float, curve: float
+) -> tuple[Floats, Floats]:
+    """Add the layer of the first of `folds`; return the new running sum and the new distance."""
+    fold, cell = folds[0], math.prod(folds[1:])
+    # The chords of -d * (fold * cell - d) between multiples of `cell`: a slope, then even bends.
+    bend = 2 * curve * cell / piece
+    total = total._replace(row=total.row - bend * (fold - 1) / 2 * distance)
+    # The last fold has no use for d itself.
+    turns = np.arange(len(folds) == 1, fold)
+    rows = shifted(np.tile(distance, (len(turns), 1)), -piece * cell * turns)
+    units, (carried,) = chain.layer(rows, total)
+    return carried + (bend * (turns > 0)) @ units, np.where(turns, 2 * (-1) ** turns, 1) @ units
+
+
+def _cost(folds: tuple[int, ...], lane: int) -> int:
+    """The first fold needs no running sum, and the last no distance."""
+    return sum(folds) + lane * (len(folds) - 1) - (len(folds) > 1)
+
+
+@cache
+def _cheapest_folds(pieces: int, lane: int) -> tuple[int, ...]:
+    """For each depth the folds are as even as they can be; the shallowest of the cheapest wins."""
+    options = []
+    for depth in range(1, pieces.bit_length() + 1):
+        folds = [max(int(pieces ** (1 / depth)) - 1, 1)] * depth
+        while math.prod(folds) < pieces:
+            folds[folds.index(min(folds))] += 1
+        options.append(tuple(folds))
+    return min(options, key=lambda folds: _cost(folds, lane))
+
+
+def plan_sawtooth(shape: Polyline, request: Request) -> Sawtooth:
+    if not is_parabola(shape):
+        raise RelucError(
+            "sawtooth holds only a quadratic's pieces, which are all of one length and one bend, "
+            "and these are not; use topology compact or auto"
+        )
+    whole, halved = (Sawtooth(shape, request, halved) for halved in (False, True))
+    if halved.neurons < whole.neurons:
+        symmetry = find_symmetry(shape, request)
+        if symmetry and not symmetry.odd and not symmetry.tilt:
+            return halved
+    return whole

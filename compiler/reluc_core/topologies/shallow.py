@@ -1,5 +1,7 @@
 """`shallow`: one hidden layer, a hinge for each knot."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from reluc_core.arrays import Floats
@@ -8,32 +10,39 @@ from reluc_core.polyline import Polyline
 from reluc_core.topologies.request import Request
 
 
-def shallow_neurons(shape: Polyline) -> int:
-    """Hinges face away from one piece. Unless it is flat, a second hinge has to give its slope."""
-    return len(shape.knots) + bool(shape.slopes.all())
-
-
-def shallow(shape: Polyline, request: Request) -> Graph:
+@dataclass(frozen=True, eq=False)
+class Shallow:
     """The sum of hinges with the fewest neurons, and of those the one that cancels least."""
-    knots, slopes, bends = shape.knots, shape.slopes, shape.bends
-    places = np.arange(len(knots))
-    cancelled = _cancelled(shape, request)
-    if slopes.all():
-        centre = int(cancelled.argmin())
-        places = np.insert(places, centre, centre)
-        weights = np.concatenate(
-            [bends[:centre], [-slopes[centre], slopes[centre + 1]], bends[centre + 1 :]]
+
+    shape: Polyline
+    request: Request
+
+    @property
+    def neurons(self) -> int:
+        """Hinges face away from one piece. Unless that is flat, one more has to give its slope."""
+        return len(self.shape.knots) + bool(self.shape.slopes.all())
+
+    def build(self) -> Graph:
+        shape, request = self.shape, self.request
+        knots, slopes, bends = shape.knots, shape.slopes, shape.bends
+        places = np.arange(len(knots))
+        cancelled = _cancelled(shape, request)
+        if slopes.all():
+            centre = int(cancelled.argmin())
+            places = np.insert(places, centre, centre)
+            weights = np.concatenate(
+                [bends[:centre], [-slopes[centre], slopes[centre + 1]], bends[centre + 1 :]]
+            )
+            facing_left = centre + 1
+        else:
+            flat = np.flatnonzero(slopes == 0)
+            beside = np.minimum(flat, len(knots) - 1)
+            best = int(cancelled[beside].argmin())
+            centre, facing_left, weights = int(beside[best]), int(flat[best]), bends
+        facing = np.where(np.arange(len(places)) < facing_left, -1.0, 1.0)
+        return Graph.chain(
+            [(facing[:, None], -facing * knots[places]), (weights[None], shape.values[[centre]])]
         )
-        facing_left = centre + 1
-    else:
-        flat = np.flatnonzero(slopes == 0)
-        beside = np.minimum(flat, len(knots) - 1)
-        best = int(cancelled[beside].argmin())
-        centre, facing_left, weights = int(beside[best]), int(flat[best]), bends
-    facing = np.where(np.arange(len(places)) < facing_left, -1.0, 1.0)
-    return Graph.chain(
-        [(facing[:, None], -facing * knots[places]), (weights[None], shape.values[[centre]])]
-    )
 
 
 def _cancelled(shape: Polyline, request: Request) -> Floats:

@@ -4,17 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reluc_core.arrays import epsilon
 from reluc_core.polyline import Polyline
-from reluc_core.topologies.frames import stored_shift
+from reluc_core.topologies.frames import bearable_noise, shift_noise
 from reluc_core.topologies.request import Request
 
 # The halves may differ by this share of the values: what a fitter's own float64 rounding leaves,
-_FITTING_NOISE = 1e-12
+FITTING_NOISE = 1e-12
 # or, in a narrower format, half an ulp of float32.
 _UNSEEN = 2.0**-24
-# Storing the centre may move the function by this many ulps.
-_SHIFT_ULPS = 4
 
 
 class Symmetry(NamedTuple):
@@ -40,11 +37,12 @@ def find_symmetry(shape: Polyline, request: Request) -> Symmetry | None:
     # Two polylines differ most at a knot of one of them.
     offsets = np.append(np.abs(shape.knots - centre), 0)
     right, left = shape(centre + offsets), shape(centre - offsets)
-    size = np.minimum(np.abs(left), np.abs(right)) if request.relative else np.abs(shape.values).max()
-    moved = np.abs(shape.slopes).max() * stored_shift(centre, request.dtype)
-    if moved > _SHIFT_ULPS * epsilon(request.dtype) * np.max(size) + request.slack:
+    size = (
+        np.minimum(np.abs(left), np.abs(right)) if request.relative else np.abs(shape.values).max()
+    )
+    if shift_noise(shape, centre, request).max() > bearable_noise(shape, request):
         return None
-    allowed = size * (_FITTING_NOISE if request.dtype == "float64" else _UNSEEN)
+    allowed = size * (FITTING_NOISE if request.dtype == "float64" else _UNSEEN)
     right, left = right - shape.right_slope * offsets, left + shape.left_slope * offsets
     half = Polyline(knots, shape(knots) - shape.right_slope * reach)
     for tilt in (0.0, float((left[0] - right[0]) / offsets[0])):
