@@ -17,6 +17,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 LARGEST = float(np.finfo(np.float64).max)
 TINY = float(np.finfo(np.float64).smallest_normal)
 
+# About what a short formula without cancellation loses, as a share of its value.
+_ROUNDING = 64 * EPSILON
 _quiet = np.errstate(all="ignore")
 
 
@@ -48,6 +50,12 @@ class Interval:
     def __getitem__(self, index: Any) -> "Interval":
         return Interval(self.low[index], self.high[index])
 
+    def replaced(self, index: Any, other: "Interval") -> "Interval":
+        """A copy that holds the other's intervals at the index."""
+        low, high = self.low.copy(), self.high.copy()
+        low[index], high[index] = other.low, other.high
+        return Interval(low, high)
+
     def broadcast(self, shape: tuple[int, ...]) -> "Interval":
         if self.low.shape == shape == self.high.shape:
             return self
@@ -72,6 +80,12 @@ class Interval:
     @property
     def bounded(self) -> Mask:
         return self.magnitude < np.inf
+
+    @_quiet
+    def wider_than(self, within: float) -> Mask:
+        """Where it is wider than that, and than rounding alone would leave it."""
+        least = abs(self).low
+        return (self.width > within + _ROUNDING * least) & (least < LARGEST * (1 - _ROUNDING))
 
     def hull(self, other: "Interval") -> "Interval":
         return Interval(np.minimum(self.low, other.low), np.maximum(self.high, other.high))

@@ -123,7 +123,7 @@ def _over(a: Expr, b: Expr) -> Expr:
 
 
 def derivative(root: Expr, rates: Mapping[Expr, Expr]) -> Expr:
-    """The derivative of an expanded tree, given each variable's; it holds across kinks and jumps."""
+    """The derivative of an expanded tree, given each variable's. It holds across kinks too."""
     known = dict(rates)
     for node in nodes(root):
         if node not in known:
@@ -179,3 +179,10 @@ def _power_rule(node: Expr, base_rate: Expr, exponent_rate: Expr) -> Expr:
         return slope
     # A fractional power ends where its base turns negative, however smooth it is until then.
     return slope + call("rough", call("kink", base))
+
+
+@lru_cache(maxsize=256)
+def with_derivatives(expr: Expr, unit: float = 1.0) -> tuple[Expr, Expr, Expr]:
+    """A formula in x, expanded, with its first two derivatives per `unit` of x."""
+    first = derivative(expanded(expr), {X: constant(unit)})
+    return expanded(expr), first, derivative(first, {X: constant(unit)})

@@ -4,11 +4,14 @@ import math
 from abc import abstractmethod
 from typing import NamedTuple
 
+import numpy as np
+
 from reluc_core.arrays import Floats
 from reluc_core.domain import Domain
 from reluc_core.proof.enclose import Jet
 from reluc_core.proof.interval import Interval
 from reluc_core.targets.base import Target
+from reluc_core.targets.expr import Expr
 
 
 class Tail(NamedTuple):
@@ -16,7 +19,15 @@ class Tail(NamedTuple):
 
     slope: Interval
     gap: Interval
-    intercept: float | None  # the limit of the gap, if it has one
+    line: tuple[float, float] | None  # the nearest slope and intercept, if f tends to a line
+
+
+class Patch(NamedTuple):
+    """On this stretch, f is within `blur` of a tree that float64 evaluates well."""
+
+    stretch: Domain
+    expr: Expr
+    blur: float
 
 
 class Enclosed(Target):
@@ -32,12 +43,17 @@ class Enclosed(Target):
 
     @abstractmethod
     def tail(self, direction: int, start: float) -> Tail | None:
-        """A bound on f wherever `direction * x >= start`, if one can be had; `start >= 2`."""
+        """A bound on f wherever `direction * x >= start`, if one can be had; `start > 0`."""
 
     def derivatives(self, x: Floats) -> tuple[Floats, Floats, Floats]:
         """f, f' and f'' to about rounding error; a derivative is not finite where there is none."""
         jet = self.jet(Interval.of(x))
         return jet.value.middle, jet.first.middle, jet.second.middle
+
+    @property
+    def seams(self) -> Floats:
+        """Rising places where the means of enclosure changes; cells do best to end at them."""
+        return np.empty(0)
 
     def mend(self, stretch: Domain) -> bool:
         """Try to enclose f by other means where `jet` fails; return whether anything changed."""

@@ -1,47 +1,195 @@
 """A formula in x as a target."""
 
 import math
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from reluc_core.arrays import Floats
+from reluc_core.arrays import Floats, Indices
+from reluc_core.domain import WHOLE_LINE, Domain
 from reluc_core.proof.enclose import Jet, enclose, enclose_all
 from reluc_core.proof.interval import Interval
-from reluc_core.targets.calculus import derivative, expanded
-from reluc_core.targets.enclosed import Enclosed, Tail
-from reluc_core.targets.expr import Expr, X, constant
+from reluc_core.targets.calculus import expanded, with_derivatives
+from reluc_core.targets.catalogue import FUNCTIONS
+from reluc_core.targets.enclosed import Enclosed, Patch, Tail
+from reluc_core.targets.expr import Expr, X, call, nodes
 from reluc_core.targets.syntax import formula_text
 from reluc_core.targets.values import evaluate_expr, filled, float_program
 
-
-@lru_cache(maxsize=256)
-def _with_derivatives(expr: Expr, unit: float = 1.0) -> tuple[Expr, Expr, Expr]:
-    first = derivative(expanded(expr), {X: constant(unit)})
-    return expanded(expr), first, derivative(first, {X: constant(unit)})
+# Past this size, terms that cancel take half of float64's digits with them.
+_LARGE = 2.0**26
+# Arb takes some microseconds an operation, so one call sends it no more points than this.
+_MOST_SHARPENED = 10_000
+_MOST_MENDED_POINTS = 4
+# A value whose enclosure is narrower than this has underflowed, and zero will do for it.
+_UNDERFLOWED = 1e-250
+_STRAIGHT_OPS = ("var", "add", "sub", "neg", "abs", "relu", "max", "min", "where", "atleast")
 
 
 class Formula(Enclosed):
+    """At a removable singularity, such as sin(x)/x has at 0, its value is the limit.
+
+    It keeps a patch for each place found so far where plain evaluation fails.
+    """
+
     def __init__(self, expr: Expr, label: str | None = None) -> None:
         self.kind = "formula"
         self.expr = expr
         self.label = formula_text(expr) if label is None else label
+        self._patches: list[Patch] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # With the nodes in order, pickling a long sum does not recurse.
+        return _from_nodes, (nodes(self.expr), self.label)
+
+    @property
+    def own_domain(self) -> Domain | None:
+        """The whole line, for a catalogue function with straight asymptotes."""
+        from reluc_core.proof.asymptotes import asymptote
+
+        named = self.expr.op in FUNCTIONS and self.expr.args == (X,)
+        return WHOLE_LINE if named and asymptote(self, -1) and asymptote(self, 1) else None
+
+    @cached_property
+    def piecewise_linear(self) -> bool:
+        """Whether it is made only of operations that keep straight pieces straight."""
+        varying = {X}
+        for node in nodes(expanded(self.expr)):
+            varies = [arg in varying for arg in node.args]
+            scaled = varies == [True, False] or (node.op == "mul" and varies == [False, True])
+            if any(varies):
+                if node.op not in _STRAIGHT_OPS and not (node.op in ("mul", "div") and scaled):
+                    return False
+                varying.add(node)
+        return True
 
     def __call__(self, x: Floats) -> Floats:
-        return evaluate_expr(self.expr, {"x": x})
+        points = np.asarray(x, dtype=np.float64).ravel()
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                y = filled(float_program(expanded(self.expr)).run({"x": points})[0], [points])
+            doubtful = np.abs(points) > _LARGE
+        except FloatingPointError:
+            y, doubtful = evaluate_expr(self.expr, {"x": points}), np.ones(len(points), bool)
+        if doubtful.any():
+            self._correct(points, y, np.flatnonzero(doubtful & np.isfinite(points)))
+        for patch, inside in self._patched(Interval.of(points)):
+            y[inside] = evaluate_expr(patch.expr, {"x": points[inside]})
+        return y.reshape(np.shape(x))
+
+    def _correct(self, x: Floats, y: Floats, doubtful: Indices) -> None:
+        """Where overflow or cancellation has spoilt a value in `y`, put it right or patch it."""
+        doubtful = doubtful[self.enclose_points(x[doubtful]).wider_than(_UNDERFLOWED)]
+        if not len(doubtful):
+            return
+        for direction in (-1, 1):
+            farthest = float(np.max(direction * x[doubtful]))
+            if farthest > _LARGE or (farthest > 0 and self._overflows(direction * farthest)):
+                self._patch_tail(direction)
+        for place in np.unique(x[doubtful][np.isnan(y[doubtful])])[:_MOST_MENDED_POINTS]:
+            self.mend(Domain(place, place))
+        sharp = self.enclose_points(x[doubtful], _UNDERFLOWED)
+        known = ~sharp.wider_than(_UNDERFLOWED)
+        y[doubtful[known]] = sharp.middle[known]
 
     def derivatives(self, x: Floats) -> tuple[Floats, Floats, Floats]:
         with np.errstate(all="ignore"):
-            parts = float_program(*_with_derivatives(self.expr)).run({"x": x})
-        value, first, second = (filled(part, [x]) for part in parts)
+            slopes = float_program(*with_derivatives(self.expr)[1:]).run({"x": x})
+            value, first, second = self(x), filled(slopes[0], [x]), filled(slopes[1], [x]).copy()
+            for patch, inside in self._patched(Interval.of(x)):
+                program = float_program(*with_derivatives(patch.expr)[1:])
+                first[inside], second[inside] = program.run({"x": x[inside]})
         return value, first, second
 
     def enclose_points(self, x: Floats, within: float = math.inf) -> Interval:
-        return enclose(self.expr, {"x": Interval.of(x)})
+        points = Interval.of(x)
+        values = enclose(self.expr, {"x": points})
+        for patch, inside in self._patched(points):
+            near = enclose(patch.expr, {"x": points[inside]}) + Interval(-patch.blur, patch.blur)
+            values = values.replaced(inside, near.meet(values[inside]))
+        if within < math.inf and len(wide := np.flatnonzero(values.wider_than(within))):
+            from reluc_core.proof.balls import sharp_points
+
+            wide = wide[np.argsort(-values.width[wide], kind="stable")[:_MOST_SHARPENED]]
+            sharp = sharp_points(self.expr, x[wide], within)
+            values = values.replaced(wide, sharp.meet(values[wide]))
+        return values
 
     def jet(self, cells: Interval, unit: float = 1.0) -> Jet:
-        value, first, second = enclose_all(_with_derivatives(self.expr, unit), {"x": cells})
-        return Jet(value, first, second)
+        parts = enclose_all(with_derivatives(self.expr, unit), {"x": cells})
+        blur: Floats | float = 0.0
+        for patch, inside in self._patched(cells):
+            near = enclose_all(with_derivatives(patch.expr, unit), {"x": cells[inside]})
+            near[0] += Interval(-patch.blur, patch.blur)
+            parts = [part.replaced(inside, new) for part, new in zip(parts, near, strict=True)]
+            blur = np.full(len(cells.low), blur)
+            blur[inside] = patch.blur
+        return Jet(parts[0], parts[1], parts[2], blur)
 
     def tail(self, direction: int, start: float) -> Tail | None:
-        return None
+        from reluc_core.proof.patches import formula_tail
+
+        return formula_tail(self.expr, direction, start)
+
+    @property
+    def seams(self) -> Floats:
+        ends = np.unique([patch.stretch for patch in self._patches])
+        return ends[np.isfinite(ends)]
+
+    def mend(self, stretch: Domain) -> bool:
+        causes = enclose_all(self._causes, {"x": Interval(*stretch)})
+        for cause, size in zip(self._causes, causes, strict=True):
+            if size.low <= 0 <= size.high:
+                from reluc_core.proof.patches import point_patch
+
+                if self._keep(point_patch(self.expr, cause, stretch)):
+                    return True
+        return any(
+            self._overflows(end) and self._patch_tail(1 if end > 0 else -1) for end in stretch
+        )
+
+    @cached_property
+    def _causes(self) -> tuple[Expr, ...]:
+        """The parts at whose zeros the formula may be singular."""
+        causes = []
+        for node in nodes(expanded(self.expr)):
+            if node.op in ("div", "log", "log2", "log10", "sqrt", "cbrt"):
+                causes.append(node.args[-1])
+            elif node.op == "pow":
+                causes.append(node.args[0])
+            elif node.op in ("log1p", "tan"):
+                causes.append(1 + node.args[0] if node.op == "log1p" else call("cos", *node.args))
+        return tuple(dict.fromkeys(causes))
+
+    def _overflows(self, x: float) -> bool:
+        """Whether a part of the formula overflows or underflows there."""
+        try:
+            with np.errstate(all="ignore", over="raise", under="raise"):
+                float_program(expanded(self.expr)).run({"x": np.array([x])})
+        except FloatingPointError:
+            return True
+        return False
+
+    def _patch_tail(self, direction: int) -> bool:
+        from reluc_core.proof.patches import tail_patch
+
+        return self._keep(tail_patch(self.expr, direction))
+
+    def _keep(self, patch: Patch | None) -> bool:
+        if patch is None or any(patch.stretch == old.stretch for old in self._patches):
+            return False
+        self._patches.append(patch)
+        return True
+
+    def _patched(self, cells: Interval) -> Iterator[tuple[Patch, Indices]]:
+        """Each patch that holds some of the cells, with their indices."""
+        for patch in self._patches:
+            low, high = patch.stretch
+            if len(inside := np.flatnonzero((cells.low >= low) & (cells.high <= high))):
+                yield patch, inside
+
+
+def _from_nodes(order: list[Expr], label: str) -> Formula:
+    return Formula(order[-1], label)

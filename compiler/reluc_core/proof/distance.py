@@ -1,0 +1,242 @@
+"""The proved largest distance between a target and a polyline, by branch and bound."""
+
+import math
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from reluc_core.arrays import Floats, Indices
+from reluc_core.domain import Domain
+from reluc_core.polyline import Polyline
+from reluc_core.progress import task
+from reluc_core.proof import promise
+from reluc_core.proof.asymptotes import tail_gap
+from reluc_core.proof.cells import FARTHEST, divisible, split
+from reluc_core.proof.enclose import Jet
+from reluc_core.proof.examine import examine
+from reluc_core.proof.interval import EPSILON, Interval
+from reluc_core.proof.sag import CHUNK, SAFE, bulges, crude_sag, unit_of
+from reluc_core.targets.enclosed import Enclosed
+
+# A round of fewer cells than this costs nearly as much, since NumPy's overhead is per call.
+_CELLS_A_ROUND = 768
+_FEWEST_PARTS, _MOST_PARTS = 4, 64
+# Past this many cells, and some for each piece, the bounds stand as they are: sound, but loose.
+_MOST_CELLS, _CELLS_A_PIECE = 3_000_000, 32
+# Points go to Arb if their enclosures blur this share of the distance, and only early on.
+_SHARPNESS, _MOST_SHARP_CELLS = 1e-3, 50_000
+# Counterexamples on a tail that runs away are sought this far out, where float32 still reaches.
+_RUNAWAY = 1e38
+_FLOAT64_RATE = promise.tail_rate("float64")
+
+
+class Distance(NamedTuple):
+    """The largest `|f - shape|` lies between `attained` and `upper`."""
+
+    upper: float
+    attained: float  # at `worst_x`
+    worst_x: float
+    above: float  # an upper bound on shape - f
+    below: float  # an upper bound on f - shape
+    spanned: tuple[float, float]  # f - shape gets as low as the first and as high as the second
+
+
+def distance(
+    target: Enclosed,
+    shape: Polyline,
+    domain: Domain,
+    *,
+    relative: bool = False,
+    tail_rate: float = _FLOAT64_RATE,
+    precision: float = 1e-4,
+) -> Distance:
+    """Bound `|f - shape|`, or its ratio to `|f|`, to within the share `precision` of itself.
+
+    On a sloped infinite tail, `tail_rate * |shape|` is excused, as in `promise`. A target that is
+    not finite on the domain is refused.
+    """
+    examine(target, domain)
+    inner = shape.knots[(shape.knots > domain.low) & (shape.knots < domain.high)]
+    edges = np.concatenate([[domain.low], inner, [domain.high]])
+    edges = edges[np.isfinite(edges)]
+    if len(edges) == 0:
+        edges = np.zeros(1)
+    with np.errstate(all="ignore"), task("proving the error"):
+        search = _Search(target, shape, relative, precision)
+        search.cover(edges)
+        for direction, end, last in zip((-1, 1), domain, edges[[0, -1]], strict=True):
+            if math.isinf(end):
+                search.cover_tail(direction, float(last), tail_rate)
+    below, above = search.upper.tolist()
+    high, low = search.attained.tolist()
+    worst_x = float(search.places[np.argmax(search.attained)])
+    return Distance(max(below, above, 0), max(high, low, 0), worst_x, above, below, (-low, high))
+
+
+class _Search:
+    """Maximises the error and its negative at once: index 0 and 1 of the first axis throughout."""
+
+    def __init__(self, target: Enclosed, shape: Polyline, relative: bool, precision: float) -> None:
+        self._target, self._shape = target, shape
+        self._relative, self._precision = relative, precision
+        self._cells = 0
+        self._most_cells = _MOST_CELLS + _CELLS_A_PIECE * len(shape.knots)
+        self.upper, self.attained = np.full(2, -np.inf), np.full(2, -np.inf)
+        self.places = np.full(2, shape.knots[0])
+
+    def _allowed(self) -> float:
+        return self._precision * max(float(self.attained.max()), 0.0)
+
+    def _goals(self) -> Floats:
+        """Bounds below these could not make the result any looser than was asked."""
+        return np.maximum(self.upper, self.attained + self._allowed())
+
+    def cover(self, edges: Floats, rate: float = 0.0) -> None:
+        """Take in the stretch between rising edges, which include every knot along it."""
+        seams = self._target.seams
+        if len(seams):
+            edges = np.union1d(edges, seams[(seams > edges[0]) & (seams < edges[-1])])
+        left, right = edges[:-1], edges[1:]
+        for depth in count():
+            if not len(left):
+                return
+            parts = min(
+                max(_CELLS_A_ROUND // len(left), _FEWEST_PARTS if depth else 1), _MOST_PARTS
+            )
+            grid = split(left, right, parts, toward_zero=depth >= 3 and depth % 2 == 1)
+            step = CHUNK // parts
+            found = [self._bound(grid[k : k + step], rate) for k in range(0, len(grid), step)]
+            bounds, floors = (np.concatenate(each, axis=1) for each in zip(*found, strict=True))
+            left, right = grid[:, :-1].ravel(), grid[:, 1:].ravel()
+            open_ = (bounds > np.maximum(floors, self._goals()[:, None])).any(axis=0)
+            open_ &= divisible(left, right)
+            if self._cells + _FEWEST_PARTS * np.count_nonzero(open_) > self._most_cells:
+                open_[:] = False
+            self.upper = np.maximum(self.upper, np.where(open_, -np.inf, bounds).max(axis=1))
+            left, right = left[open_], right[open_]
+
+    def cover_tail(self, direction: int, last: float, rate: float) -> None:
+        """Take in cells beyond `last`, until the target's own bound on the rest is good enough."""
+        end = 0 if direction < 0 else -1
+        slope = float(self._shape.slopes[end])
+        intercept = self._shape.values[end] - Interval.of(slope) * self._shape.knots[end]
+
+        def beyond(start: float) -> Floats:
+            middle = float(intercept.middle)
+            gap = Interval(*tail_gap(self._target, direction, start, slope, middle, rate))
+            gap += middle - intercept
+            if self._relative and (tail := self._target.tail(direction, start)):
+                gap /= abs(tail.slope * direction * Interval(start, math.inf) + tail.gap)
+            return np.array([gap.high, -gap.low])
+
+        limit = beyond(FARTHEST)
+        start = 2.0 ** math.floor(math.log2(max(abs(last), 0.5)))
+        for step in count():
+            start = min(start * 2.0 ** (1 + step * step // 16), FARTHEST)
+            if direction * last < start:
+                self.cover(np.sort([last, direction * start]), rate if slope else 0.0)
+                last = direction * start
+            bounds = beyond(start)
+            if start == FARTHEST or np.all(
+                bounds <= np.maximum(self._goals(), limit + self._allowed())
+            ):
+                break
+        self.upper = np.maximum(self.upper, bounds)
+        if np.isinf(limit).any() and start < _RUNAWAY:
+            x = direction * np.geomspace(start, _RUNAWAY, _MOST_PARTS)
+            self._bound(np.stack([x, x], axis=1), rate if slope else 0.0)
+
+    def _bound(self, grid: Floats, rate: float) -> tuple[Floats, Floats]:
+        """For the cells between a grid's columns: upper bounds, and the least they could become."""
+        self._cells += grid[:, 1:].size
+        pieces = np.searchsorted(self._shape.knots, grid[:, :1], "right")
+        errors = self._errors(grid, pieces)
+        cells = Interval(grid[:, :-1].ravel(), grid[:, 1:].ravel())
+        unit = unit_of(cells)
+        jet, width = self._target.jet(cells, unit), cells.width / unit
+        excused = Interval.of(0.0)
+        if self._relative or rate:
+            pieces = np.repeat(pieces, grid.shape[1] - 1)
+            line = self._on_line(cells.low, pieces).hull(self._on_line(cells.high, pieces))
+            excused = abs(line) * rate / (abs(jet.value) if self._relative else 1.0)
+            if self._relative:
+                jet = _relative_jet(jet, line, self._slopes(pieces) * unit)
+
+        most, least = np.array([errors.high, -errors.low]), np.array([errors.low, -errors.high])
+        bulge = bulges(jet, width)
+        a, b = most[..., :-1].reshape(2, -1), most[..., 1:].reshape(2, -1)
+        rise = _rise(a, b, np.array([bulge.high, -bulge.low])) + 2 * jet.blur
+        rise = np.fmin(np.fmin(rise, crude_sag(jet, width)), np.inf)
+        bounds = np.nextafter(np.maximum(a, b) + (rise * SAFE - excused.low), np.inf)
+
+        c, d = least[..., :-1].reshape(2, -1), least[..., 1:].reshape(2, -1)
+        sure = np.fmax(np.array([bulge.low, -bulge.high]) / SAFE**4, 0) * (jet.blur == 0)
+        reached = np.maximum(c, d) + (_rise(c, d, sure) - 16 * EPSILON * sure - excused.high)
+        self._record(np.fmax(reached, -np.inf), cells, c, d, sure)
+        noise = np.maximum(a - c, b - d) + 2 * jet.blur
+        return bounds, np.where(noise < np.inf, reached + 2 * noise, -np.inf)
+
+    def _record(
+        self, reached: Floats, cells: Interval, a: Floats, b: Floats, bulge: Floats
+    ) -> None:
+        for side, k in enumerate(np.argmax(reached, axis=1)):
+            if reached[side, k] > self.attained[side]:
+                self.attained[side] = np.nextafter(reached[side, k], -np.inf)
+                share = np.fmin(
+                    np.fmax(0.5 + (b[side, k] - a[side, k]) / (8 * bulge[side, k]), 0), 1
+                )
+                self.places[side] = cells.low[k] * (1 - share) + cells.high[k] * share
+
+    def _errors(self, grid: Floats, pieces: Indices) -> Interval:
+        """The error at each point, redone more sharply if its own width would hide it."""
+        base, rise = self._line(grid, pieces)
+
+        def measured(within: float) -> tuple[Interval, Interval]:
+            flat = self._target.enclose_points(grid.ravel(), within)
+            values = Interval(flat.low.reshape(grid.shape), flat.high.reshape(grid.shape))
+            return values, values - base - rise
+
+        values, errors = measured(math.inf)
+        if self._cells < _MOST_SHARP_CELLS:
+            size = max(errors.low.max(), -errors.high.min(), 0.0)
+            within = _SHARPNESS * (size if self._relative else max(size, self.attained.max()))
+            if errors.width.max() > within and values.wider_than(within).any():
+                values, errors = measured(within)
+        return errors / abs(values) if self._relative else errors
+
+    def _slopes(self, pieces: Indices) -> Interval:
+        # Three roundings make a slope, and `_line` adds three more: each is half an epsilon.
+        slopes = self._shape.slopes[pieces]
+        values = self._shape.values
+        level = values[np.maximum(pieces - 1, 0)] == values[np.minimum(pieces, len(values) - 1)]
+        slack = np.nextafter(4 * EPSILON * np.abs(slopes), np.where(level, 0, np.inf))
+        return Interval(slopes - slack, slopes + slack)
+
+    def _line(self, x: Floats, pieces: Indices) -> tuple[Floats, Interval]:
+        """The polyline as an exact value at a knot and the rise from there, which rounds less."""
+        anchors = np.maximum(pieces - 1, 0)
+        run, slopes = x - self._shape.knots[anchors], self._slopes(pieces)
+        first, second = slopes.low * run, slopes.high * run
+        return self._shape.values[anchors], Interval(np.fmin(first, second), np.fmax(first, second))
+
+    def _on_line(self, x: Floats, pieces: Indices) -> Interval:
+        base, rise = self._line(x, pieces)
+        return rise + base
+
+
+def _rise(a: Floats, b: Floats, bulge: Floats) -> Floats:
+    """How far an arc from a to b, `bulge` above its chord midway, climbs over its higher end."""
+    bulge = np.maximum(bulge, 0)
+    return bulge * (np.fmax(1 - np.abs(a - b) / (4 * bulge), 0) ** 2 + 8 * EPSILON)
+
+
+def _relative_jet(f: Jet, line: Interval, slope: Interval) -> Jet:
+    """The jet of `(f - line) / |f|`, which is `1 - line/f` or its negative."""
+    inverse = f.value.reciprocal()
+    ratio = line * inverse
+    first = (slope - ratio * f.first) * inverse
+    second = -(2 * first * f.first + ratio * f.second) * inverse
+    sign = Interval(np.sign(f.value.low), np.sign(f.value.high))
+    blur = (abs(ratio * inverse) * f.blur).high
+    return Jet((1 - ratio) * sign, -first * sign, -second * sign, blur)

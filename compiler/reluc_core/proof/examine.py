@@ -1,0 +1,174 @@
+"""Finding where a target is not finite, jumps or has a kink."""
+
+import math
+from functools import lru_cache
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from reluc_core.arrays import Floats, Mask
+from reluc_core.domain import Domain
+from reluc_core.errors import RelucError
+from reluc_core.proof.asymptotes import asymptote
+from reluc_core.proof.cells import FARTHEST, divisible, joined, least_power, split
+from reluc_core.proof.enclose import Jet
+from reluc_core.proof.interval import Interval
+from reluc_core.proof.sag import unit_of
+from reluc_core.targets.enclosed import Enclosed
+
+_PARTS = 32
+# The search follows only this many cells at a time. What it passes over still counts in every
+# error bound; it only goes unnamed.
+_MOST_FOLLOWED = 256
+_MOST_KINKS = 4096
+_MOST_MENDED_A_ROUND = 16
+# A change below this share of the function's size is rounding, not a jump.
+_UNSEEN = 1e-13
+# A jump of under this share of the error is only counted in the bound.
+_SMALL_JUMP = 0.1
+# Across a jump the function changes as much as across this many floats around it; across a steep
+# but continuous place such as x^0.05 at 0, less than half as much.
+_NEIGHBOURHOOD = 2.0**24
+# With no asymptote to go by, an infinite side is examined this many times past the finite one.
+_BLIND_REACH = 16.0
+
+
+class Jump(NamedTuple):
+    x: float
+    size: float
+
+
+@lru_cache(maxsize=64)
+def examine(target: Enclosed, domain: Domain) -> Jump | None:
+    """The largest jump found. Refuses a target that is not finite; mends what is removable."""
+    ends = np.array(_finite_part(target, domain))
+    left, right, size = ends[:1], ends[1:], 0.0
+    steps: list[tuple[Floats, Floats]] = []
+    for depth in count():
+        left, right, jet = _refined(target, left, right, depth)
+        finite = jet.value.bounded
+        if np.all(finite & jet.first.bounded):
+            break
+        size = size or float(np.max(abs(jet.value).low))
+        rough = ~finite | (~jet.first.bounded & (jet.value.width > _UNSEEN * size))
+        mended = depth > 0 and _mended(target, left[~finite], right[~finite])
+        _require_values(target, domain, left[rough], right[rough])
+        last = rough & ~divisible(left, right) & (not mended)
+        if np.any(last & ~finite):
+            raise _not_finite(target, domain, "near", _plainest(left, right, last & ~finite))
+        steps.append((left[last], right[last]))
+        followed = np.flatnonzero(rough & ~last)
+        widest = np.argsort(-jet.value.width[followed], kind="stable")[:_MOST_FOLLOWED]
+        if not len(widest):
+            break
+        left, right = left[np.sort(followed[widest])], right[np.sort(followed[widest])]
+    return _largest_jump(target, ends, steps)
+
+
+def refuse_jump(target: Enclosed, domain: Domain, error: float) -> None:
+    """Refuse a target with a jump, unless that is far below the error."""
+    jump = examine(target, domain)
+    if jump and jump.size > _SMALL_JUMP * error:
+        raise RelucError(
+            f"{target.label} jumps by {jump.size:.3g} at x = {jump.x:.10g}, but a ReLU network "
+            "cannot jump; choose a domain on one side of it, or replace the jump with a ramp"
+        )
+
+
+def kinks(target: Enclosed, domain: Domain) -> Floats:
+    """Rising places where f has no bounded second derivative, each to within a few floats."""
+    ends = np.array(_finite_part(target, domain))
+    left, right = ends[:1], ends[1:]
+    for depth in count():
+        left, right, jet = _refined(target, left, right, depth, overlap=True)
+        bent = np.flatnonzero(~jet.second.bounded)[: _PARTS * _MOST_KINKS]
+        left, right = left[bent], right[bent]
+        if len(bent) > _MOST_KINKS * 4 or not divisible(left, right).any():
+            break
+    return np.array([_plainest_in(*run) for run in zip(*joined(left, right), strict=True)])
+
+
+def _finite_part(target: Enclosed, domain: Domain) -> tuple[float, float]:
+    """The domain, cut off where its tails are known to be regular."""
+    if domain.finite:
+        return domain
+    least = 2 * max([1.0, *(abs(end) for end in domain if math.isfinite(end))])
+
+    def end(direction: int) -> float:
+        def settled(start: float) -> bool:
+            tail = target.tail(direction, start)
+            return bool(tail and tail.line)
+
+        if asymptote(target, direction) is None:
+            return direction * min(least * _BLIND_REACH, FARTHEST)
+        return direction * max(least, least_power(settled, guess=3, lowest=3) or least)
+
+    low, high = domain
+    return low if low > -math.inf else end(-1), high if high < math.inf else end(1)
+
+
+def _refined(
+    target: Enclosed, left: Floats, right: Floats, depth: int, overlap: bool = False
+) -> tuple[Floats, Floats, Jet]:
+    """The parts of rising cells, and their jets. Only overlapping parts see a kink between them."""
+    grid = split(left, right, _PARTS, toward_zero=depth >= 2 and depth % 2 == 0)
+    starts, stops = grid[:, :-1].ravel(), grid[:, 1:].ravel()
+    if len(seams := target.seams):
+        seams = seams[np.searchsorted(left, seams) > np.searchsorted(right, seams, "right")]
+        starts, stops = np.sort(np.append(starts, seams)), np.sort(np.append(stops, seams))
+    cells = Interval(starts, stops)[starts < stops]
+    probed = Interval(cells.low, np.nextafter(cells.high, FARTHEST)) if overlap else cells
+    return cells.low, cells.high, target.jet(probed, unit_of(cells) if depth == 0 else 1.0)
+
+
+def _mended(target: Enclosed, left: Floats, right: Floats) -> bool:
+    runs = list(zip(*joined(left, right), strict=True))[:_MOST_MENDED_A_ROUND]
+    return sum(target.mend(Domain(float(low), float(high))) for low, high in runs) > 0
+
+
+def _require_values(target: Enclosed, domain: Domain, left: Floats, right: Floats) -> None:
+    x = np.union1d(left, right)
+    x = x[:: len(x) // _MOST_FOLLOWED + 1]
+    y = target(x)
+    for k in np.flatnonzero(~np.isfinite(y))[:1]:
+        raise _not_finite(target, domain, f"({y[k]}) at", float(x[k]))
+
+
+def _not_finite(target: Enclosed, domain: Domain, where: str, x: float) -> RelucError:
+    return RelucError(
+        f"{target.label} is not finite {where} x = {x + 0.0:.10g}, but it must be finite on all of "
+        f"{domain}; choose a domain that leaves that place out"
+    )
+
+
+def _plainest(left: Floats, right: Floats, chosen: Mask) -> float:
+    lows, highs = joined(left[chosen], right[chosen])
+    return _plainest_in(lows[0], highs[0])
+
+
+def _plainest_in(low: float, high: float) -> float:
+    """The number in a short stretch that has the fewest digits."""
+    middle = low / 2 + high / 2
+    guesses = (0.0, *(float(f"{middle:.{digits}e}") for digits in range(17)), low)
+    return next(x for x in guesses if low <= x <= high)
+
+
+def _largest_jump(
+    target: Enclosed, ends: Floats, steps: list[tuple[Floats, Floats]]
+) -> Jump | None:
+    """The largest among the changes that no splitting could shrink."""
+    if not any(len(left) for left, _ in steps):
+        return None
+    left, right = joined(*(np.sort(np.concatenate(side)) for side in zip(*steps, strict=True)))
+    if _mended(target, left, right):
+        _, _, jet = _refined(target, left, right, 0)
+        if jet.first.bounded.all():
+            return None
+    with np.errstate(all="ignore"):
+        sizes = target.jet(Interval(left, right)).value.width
+        margin = _NEIGHBOURHOOD * np.spacing(np.maximum(-left, right))
+        around = Interval(left - margin, right + margin).meet(Interval(*ends))
+        sizes[target.jet(around).value.width > 2 * sizes] = 0
+    k = int(np.argmax(sizes))
+    return Jump(_plainest_in(left[k], right[k]), float(sizes[k])) if sizes[k] > 0 else None
