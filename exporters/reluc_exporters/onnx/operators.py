@@ -10,9 +10,12 @@ from typing import Any
 
 from onnx import NodeProto, defs, helper
 
+from reluc_core.arrays import largest
 from reluc_core.targets.expr import Expr, call, constant
 
 _TRUE, _FALSE = constant(1), constant(0)
+# Exporters write a missing bound of Clip as the largest float32, or as infinity.
+_NO_BOUND = largest("float32")
 _CATALOGUED = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish Log Log1p "
     "Mish Neg Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh"
@@ -52,8 +55,11 @@ def _leaky(x: Expr, slope: Expr | float) -> Expr:
 
 
 def _clip(x: Expr, low: Expr | float | None = None, high: Expr | float | None = None) -> Expr:
-    raised = x if low is None else call("max", x, low)
-    return raised if high is None else call("min", raised, high)
+    for name, bound in (("max", low), ("min", high)):
+        value = bound.value if isinstance(bound, Expr) else bound
+        if bound is not None and not (isinstance(value, float) and abs(value) >= _NO_BOUND):
+            x = call(name, x, bound)
+    return x
 
 
 def _gelu(x: Expr, approximate: bytes = b"none") -> Expr | None:
@@ -124,6 +130,8 @@ _MEANINGS: dict[str, Callable[..., Expr | None]] = {
     "com.microsoft::QuickGelu": lambda x, alpha=1.702: _swish(x, alpha),
 }
 
+OPERATORS = tuple(_MEANINGS)
+
 
 def operator_name(node: NodeProto) -> str:
     """The operator, with its domain in front unless that is ONNX's own."""
@@ -153,8 +161,7 @@ def expression_of(node: NodeProto, args: Sequence[Expr | None], opset: int) -> E
 
 @cache
 def _defaults(name: str, opset: int) -> dict[str, Any]:
-    # Clip's default bounds, the ends of float32, stand for no bound.
-    if name == "Clip" or not defs.has(name, opset):
+    if not defs.has(name, opset):
         return {}
     return {
         key: helper.get_attribute_value(attribute.default_value)

@@ -1,0 +1,169 @@
+"""The dense network in a model, and how far replacing its activations can move each output."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import ModelProto, ValueInfoProto
+from onnx.external_data_helper import uses_external_data
+
+from reluc_core.arrays import Floats, epsilon
+from reluc_core.compose.propagate import output_bounds
+from reluc_core.compose.share import layer_tolerances
+from reluc_core.domain import Box, Domain
+from reluc_core.errors import RelucError
+from reluc_core.ir.evaluate import evaluate
+from reluc_core.ir.graph import Graph
+from reluc_core.proof.probes import box_probes
+from reluc_core.proof.rounding import with_safety
+from reluc_exporters.onnx.files import all_tensors, read_external
+from reluc_exporters.onnx.read.ports import ports_of
+from reluc_exporters.onnx.read.trace import Trace, trace
+from reluc_exporters.onnx.rewrite.fitting import compile_job
+from reluc_exporters.onnx.rewrite.plan import Plan
+from reluc_exporters.onnx.rewrite.regions import Region
+from reluc_exporters.onnx.rewrite.scope import Scope
+
+# What turns a network's scores into a decision. The dense network ends before these.
+_HEADS = ("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin", "TopK", "ZipMap")
+
+PROBES = 1024
+TYPICAL = Domain(-10.0, 10.0)
+"""Where rounding, which grows with the values, is measured if no domain is given."""
+
+
+class NotDense(Exception):
+    """Why a model cannot be treated as a dense network, as a clause."""
+
+
+@dataclass(frozen=True)
+class Bound:
+    """How far one tensor can differ between the original model and the rewritten one."""
+
+    tensor: str
+    proved: tuple[float, ...]  # for each of its columns, in exact arithmetic
+    rounding: tuple[float, ...]  # what the arithmetic of the two models adds; measured
+
+    @property
+    def error(self) -> float:
+        """The bound on every column, rounding included."""
+        return max(a + b for a, b in zip(self.proved, self.rounding, strict=True))
+
+
+class Dense:
+    """The part of a model before any Softmax or other decision."""
+
+    def __init__(self, model: ModelProto, scope: Scope) -> None:
+        self._scope = scope
+        self.tail: set[int] = set()  # the decisions, and the nodes after them
+        variable = {value.name for value in model.graph.input} - {
+            tensor.name for tensor in model.graph.initializer
+        }
+        decided: set[str] = set()
+        ends = [output.name for output in model.graph.output]
+        for k, node in enumerate(scope.nodes):
+            if node.op_type in _HEADS or not decided.isdisjoint(node.input):
+                self.tail.add(k)
+                decided.update(node.output)
+                ends += node.input
+            elif not variable.isdisjoint(node.input):
+                variable.update(node.output)
+        self.outputs = [name for name in dict.fromkeys(ends) if name in variable]
+        self._source = model
+        self._loaded: ModelProto | None = None
+
+    @property
+    def decisions(self) -> list[str]:
+        """The operators that come after the dense network."""
+        return sorted({self._scope.nodes[k].op_type for k in self.tail})
+
+    @property
+    def weights(self) -> int:
+        return sum(math.prod(tensor.dims) for tensor in all_tensors(self._source))
+
+    @property
+    def dtype(self) -> str:
+        return max((port.dtype for port in ports_of(self._source)), key=epsilon)
+
+    def read(self, tensors: Sequence[str], regions: Iterable[Region] = ()) -> Trace:
+        """The graph that computes these tensors, with one layer for each of the regions."""
+        if self._loaded is None:
+            self._loaded = ModelProto()
+            self._loaded.CopyFrom(self._source)
+            for tensor in filter(uses_external_data, all_tensors(self._loaded)):
+                read_external(tensor, self._scope.path)
+        del self._loaded.graph.output[:]
+        self._loaded.graph.output.extend(ValueInfoProto(name=name) for name in tensors)
+        try:
+            return trace(self._loaded, {r.output: (r.source, r.expr) for r in regions})
+        except RelucError as refusal:
+            # The reader's way out, after the semicolon, is for those who need it to read the model.
+            raise NotDense(str(refusal).rsplit("; ", 1)[0]) from None
+
+    def check_holds(self, plans: Sequence[Plan]) -> None:
+        """Refuse a model in which something is replaced outside the dense network."""
+        *inner, main = plans
+        if inner:
+            raise NotDense("the model has branches or loops")
+        if not self.outputs or not self.tail.isdisjoint([*main.replaced, *main.leaky]):
+            raise NotDense("the model has activations after a Softmax or another decision")
+
+    def widths(self, graph: Graph) -> list[int]:
+        """How many of the graph's outputs belong to each output tensor."""
+        others = [self.read([name]).graph.outputs for name in self.outputs[:-1]]
+        return [*others, graph.outputs - sum(others)]
+
+    def bounds(self, graph: Graph, proved: Floats, rounding: Floats) -> tuple[Bound, ...]:
+        cuts = np.cumsum(self.widths(graph))[:-1]
+        parts = zip(self.outputs, np.split(proved, cuts), np.split(rounding, cuts), strict=True)
+        return tuple(Bound(name, tuple(a.tolist()), tuple(b.tolist())) for name, a, b in parts)
+
+
+def bound_spliced(
+    dense: Dense, plan: Plan, box: Box | None, output_tol: float | None
+) -> tuple[Bound, ...]:
+    """Bound the outputs, after refitting the plan's regions to meet `output_tol` if it is given."""
+    traced = dense.read(dense.outputs, (region for region, _ in plan.replaced.values()))
+    graph = traced.graph
+    layers = {
+        k: traced.layers[region.output]
+        for k, (region, _) in plan.replaced.items()
+        if region.output in traced.layers
+    }
+    # The dense layers round in the original and again, differently, in the rewritten model.
+    rounding = 2 * own_rounding(graph, box, dense.dtype)
+
+    def moved(nodes: Iterable[int]) -> Floats:
+        errors = [0.0] * len(graph.sizes)
+        for k in nodes:
+            errors[layers[k]] = plan.replaced[k][1].error
+        return output_bounds(graph, box, errors)
+
+    if output_tol is not None:
+        exact = [k for k in layers if plan.replaced[k][1].exact]
+        tolerances = layer_tolerances(graph, box, room_for(output_tol, rounding + moved(exact)))
+        for k in layers.keys() - exact:
+            region, fitted = plan.replaced[k]
+            plan.replaced[k] = region, compile_job(fitted.job, tolerances[layers[k]])
+    return dense.bounds(graph, moved(layers), rounding)
+
+
+def own_rounding(graph: Graph, box: Box | None, dtype: str) -> Floats:
+    """For each output, what running the graph in the format adds, with a safety factor."""
+    x = box_probes(box or (TYPICAL,) * graph.inputs, dtype, PROBES)
+    exact = evaluate(graph, x)
+    with np.errstate(invalid="ignore"):
+        rounding = with_safety(np.abs(evaluate(graph, x, dtype) - exact), exact, dtype)
+    return np.asarray(np.where(np.isnan(rounding), np.inf, rounding).max(axis=0))
+
+
+def room_for(output_tol: float, spent: Floats) -> float:
+    """What is left of the tolerance for the fits."""
+    room = output_tol - float(spent.max())
+    if not room > output_tol / 10:
+        raise RelucError(
+            f"an output tolerance of {output_tol:g} is finer than the model's dtype can deliver, "
+            f"where rounding alone takes {spent.max():.2g}; use a larger one or a smaller domain"
+        )
+    return room

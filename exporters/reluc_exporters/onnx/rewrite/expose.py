@@ -1,0 +1,141 @@
+"""Bringing out the activations that local functions and fused operators hide."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+import onnx
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, defs, helper
+
+from reluc_core.errors import RelucError
+from reluc_exporters.onnx.files import all_graphs
+from reluc_exporters.onnx.operators import is_elementwise, operator_name
+from reluc_exporters.onnx.rewrite.scope import Names, opset_of
+from reluc_exporters.onnx.rewrite.selection import Selection
+from reluc_exporters.onnx.rewrite.tensors import subgraphs
+
+_RUNTIME = "com.microsoft"
+# The operator and domain that are left once the activation attribute is taken away.
+_HOSTS = {
+    f"{_RUNTIME}::FusedGemm": ("Gemm", ""),
+    f"{_RUNTIME}::FusedConv": ("Conv", ""),
+    f"{_RUNTIME}::FusedMatMulActivation": ("FusedMatMul", _RUNTIME),
+    f"{_RUNTIME}.nchwc::Conv": ("Conv", f"{_RUNTIME}.nchwc"),
+}
+_GATES = {"SwiGLU": "Swish", "GeGLU": "Gelu"}
+_BIASED = {f"{_RUNTIME}::BiasGelu": "Gelu", f"{_RUNTIME}::FastGelu": "FastGelu"}
+# What a convolution's `activation_params` stand for.
+_PARAMETERS = {"LeakyRelu": ("alpha",), "Elu": ("alpha",), "HardSigmoid": ("alpha", "beta")}
+_PLAIN = ("Identity", "Add", "Sub", "Neg", "Sum", "Mean", "Relu")
+
+
+def inline_functions(model: ModelProto) -> ModelProto:
+    """The model with each local function that may hold an activation written out where it is used.
+
+    One function body can serve several dtypes and attribute values, which one network cannot.
+    """
+    functions = {(function.domain, function.name): function for function in model.functions}
+    if not functions:
+        return model
+    from onnx.inliner import inline_selected_functions
+
+    bodies = {key: list(_nodes_in(function)) for key, function in functions.items()}
+    calls = {
+        key: {(node.domain, node.op_type) for node in body} & functions.keys()
+        for key, body in bodies.items()
+    }
+    chosen: set[tuple[str, str]] = set()
+    try:
+        for key in TopologicalSorter(calls).static_order():
+            if calls[key] & chosen or any(map(_may_bend, bodies[key])):
+                chosen.add(key)
+        return inline_selected_functions(model, sorted(chosen)) if chosen else model
+    except (CycleError, RuntimeError, onnx.checker.ValidationError) as error:
+        raise RelucError(
+            "the model's local functions cannot be inlined; export it without functions"
+        ) from error
+
+
+def unfuse(model: ModelProto, selection: Selection, names: Names) -> None:
+    """Split each fused operator whose activation is to be replaced."""
+    opset = opset_of(model)
+    # Rebuilding a graph copies the graphs inside it, so those go first.
+    for graph in reversed(list(all_graphs(model))):
+        splits = [_split(node, opset, names) for node in graph.node]
+        wanted = [
+            split if split and not selection.objection(n.op_type for n in split) else None
+            for split in splits
+        ]
+        if any(wanted):
+            nodes = [
+                n for node, split in zip(graph.node, wanted, strict=True) for n in split or [node]
+            ]
+            del graph.node[:]
+            graph.node.extend(nodes)
+
+
+def hidden_activation(node: NodeProto) -> bool:
+    """Whether a node that is no function of one value computes a smooth activation inside."""
+    if node.op_type in ("Softmax", "LogSoftmax", "LSTM", "GRU", "RNN", "Attention"):
+        return True
+    if node.domain != _RUNTIME and not node.domain.startswith(f"{_RUNTIME}."):
+        return node.op_type in _GATES
+    fused = (item.s for item in node.attribute if item.name in ("activation", "activation_type"))
+    return any(word in node.op_type for word in ("Gelu", "GLU", "Sigmoid", "Attention")) or any(
+        name.lower() not in (b"", b"relu", b"none", b"identity") for name in fused
+    )
+
+
+def _nodes_in(graph: FunctionProto | GraphProto) -> Iterator[NodeProto]:
+    for node in graph.node:
+        yield node
+        for body in subgraphs(node):
+            yield from _nodes_in(body)
+
+
+def _may_bend(node: NodeProto) -> bool:
+    return hidden_activation(node) or (is_elementwise(node) and node.op_type not in _PLAIN)
+
+
+def _split(node: NodeProto, opset: int, names: Names) -> list[NodeProto] | None:
+    """The nodes that a fused operator stands for, or None for any other."""
+    operator, inputs = operator_name(node), list(filter(None, node.input))
+    if operator in _HOSTS:
+        return _split_host(node, opset, names)
+    if operator in _GATES:
+        gate = _node(_GATES[operator], inputs[:1], f"{names.prefix()}gate")
+        gate.attribute.extend(node.attribute)
+        return [gate, _node("Mul", [*gate.output, *inputs[1:]], node.output[0])]
+    if operator in _BIASED and len(inputs) == 2:
+        biased = _node("Add", inputs, f"{names.prefix()}biased")
+        return [biased, _node(_BIASED[operator], [*biased.output], node.output[0], _RUNTIME)]
+    return None
+
+
+def _split_host(node: NodeProto, opset: int, names: Names) -> list[NodeProto] | None:
+    settings = {
+        item.name.removeprefix("activation_"): helper.get_attribute_value(item)
+        for item in node.attribute
+        if item.name.startswith("activation")
+    }
+    kind = settings.pop("activation", b"").decode(errors="replace")
+    values, keys = settings.pop("params", ()), _PARAMETERS.get(kind, ())
+    if kind in ("Relu", "Clip") or len(values) > len(keys) or not defs.has(kind, opset):
+        return None
+    prefix, (op_type, domain) = names.prefix(), _HOSTS[operator_name(node)]
+    # Conv has no input for the tensor that FusedConv adds before its activation.
+    own = 3 if (op_type, domain) == ("Conv", "") else len(node.input)
+    host = _node(op_type, node.input[:own], f"{prefix}linear", domain)
+    host.name = node.name
+    host.attribute.extend(item for item in node.attribute if not item.name.startswith("activation"))
+    nodes = [host]
+    if added := list(filter(None, node.input[own:])):
+        nodes.append(_node("Add", [*host.output, *added], f"{prefix}sum"))
+    settings.update(zip(keys, values, strict=False))
+    activation = helper.make_node(
+        kind, nodes[-1].output, node.output, f"{prefix}{kind}", **settings
+    )
+    return [*nodes, activation] if is_elementwise(activation) else None
+
+
+def _node(op_type: str, inputs: list[str], output: str, domain: str = "") -> NodeProto:
+    return helper.make_node(op_type, inputs, [output], domain=domain or None)

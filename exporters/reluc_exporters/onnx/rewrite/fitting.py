@@ -1,0 +1,151 @@
+"""Compiling each distinct function once, in the formats of the tensors around it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from reluc_core.proof.asymptotes import asymptote
+
+from reluc_core.compiled import Compiled
+from reluc_core.domain import WHOLE_LINE, Domain
+from reluc_core.errors import RelucError
+from reluc_core.fit.result import Constraints
+from reluc_core.lowering.candidate import Wishes
+from reluc_core.lowering.choose import compile_target
+from reluc_core.progress import task
+from reluc_core.targets.expr import Expr, nodes
+from reluc_core.targets.formula import Formula
+from reluc_core.targets.syntax import formula_text
+from reluc_exporters.onnx.rewrite.selection import activation_name
+
+DEFAULT_TOLERANCES = {
+    "float64": (1e-3,),
+    "float32": (1e-3,),
+    "float16": (1e-2, 2e-2, 4e-2),
+    "bfloat16": (2e-2, 4e-2, 8e-2),
+}
+"""For each format of a region's output, the first of these that it can hold is used."""
+
+NO_ASYMPTOTES = "no straight asymptotes; give a range, a domain or calibration data"
+
+_HALF_ULP = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24, "float64": 2.0**-53}
+_LONGEST_LABEL_NODES = 40
+# A fit whose own error is this small beside its values is the function itself.
+_EXACT = 1e-12
+
+
+class Job(NamedTuple):
+    expr: Expr
+    source: str  # the format of the input
+    result: str  # the format of the output
+    domain: Domain = WHOLE_LINE
+    above: bool = False  # whether the network may never be below the function
+
+    @property
+    def dtype(self) -> str:
+        """The format to compute in. No runtime has bfloat16 kernels for a ReLU network."""
+        formats = (name.replace("bfloat16", "float32") for name in (self.source, self.result))
+        return min(formats, key=_HALF_ULP.__getitem__)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    job: Job
+    net: Compiled
+    pieces: int
+    error: float  # the bound on the region's output, `rounding` included
+    rounding: float
+    exact: bool  # whether the function is itself piecewise linear, and only rounding is left
+    span: float  # the height between its knots or, if larger, the slope of a tail
+    lowest: float
+
+
+class Fitter:
+    def __init__(self, tol: float | None) -> None:
+        self._tol = tol
+        self._results: dict[Job, Fitted | str] = {}
+
+    def fit(self, job: Job) -> Fitted | str:
+        """The job's network, or the reason why it has none."""
+        if job not in self._results:
+            self._results[job] = self._fit(job)
+        return self._results[job]
+
+    def _fit(self, job: Job) -> Fitted | str:
+        target = Formula(job.expr, label_of(job.expr))
+        ends = zip((-1, 1), job.domain, strict=True)
+        if any(math.isinf(end) and asymptote(target, side) is None for side, end in ends):
+            return NO_ASYMPTOTES
+        defaults = DEFAULT_TOLERANCES[job.result]
+        for tol in defaults if self._tol is None else (self._tol,):
+            try:
+                return compile_job(job, tol)
+            except RelucError as error:
+                refusal = error
+        if tol < defaults[-1] and _compiles(job, defaults[-1]):
+            # The function is not at fault, so leaving it or fitting its parts would hide this.
+            raise RelucError(f"{target.label} cannot be replaced: {refusal}") from refusal
+        return str(refusal)
+
+
+def compile_job(job: Job, tol: float) -> Fitted:
+    """The network with the fewest neurons whose output, in the result's format, is within `tol`."""
+    fitted = _compile(job, tol)
+    if fitted.error > tol:
+        # Leave room for the cast to a narrower result, whose size is now known.
+        assert fitted.net.claim
+        room = tol - (1 + tol) * (fitted.error - fitted.net.claim.error)
+        fitted = _compile(job, room) if room > tol / 10 else fitted
+    if fitted.error > tol:
+        raise RelucError(
+            f"a tolerance of {tol:g} is finer than {job.result} can deliver here; use a larger one"
+        )
+    return fitted
+
+
+def _compile(job: Job, tol: float) -> Fitted:
+    target = Formula(job.expr, label_of(job.expr))
+    constraints = Constraints(keep_range=True, side="above" if job.above else None)
+    with task(f"fitting {target.label}"):
+        net = compile_target(
+            target, job.domain, Wishes(tol=tol, constraints=constraints, dtype=job.dtype)
+        )
+    assert net.fit and net.claim
+    shape = net.fit.polyline()
+    peak = float(np.abs(shape.values).max())
+    cast = _HALF_ULP[job.result] * peak if job.result != job.dtype else 0.0
+    return Fitted(
+        job=job,
+        net=replace(net, alternatives=()),
+        pieces=net.fit.pieces,
+        error=net.claim.error + cast,
+        rounding=net.claim.rounding + cast,
+        exact=net.fit.error <= _EXACT * max(peak, 1),
+        span=max(float(np.ptp(shape.values)), abs(shape.left_slope), abs(shape.right_slope)),
+        lowest=net.fit.kept_range[0] if net.fit.kept_range else -math.inf,
+    )
+
+
+def _compiles(job: Job, tol: float) -> bool:
+    try:
+        compile_job(job, tol)
+    except RelucError:
+        return False
+    return True
+
+
+@lru_cache(maxsize=4096)
+def label_of(expr: Expr) -> str:
+    """The function's usual name, else its formula if that is short, else its operations."""
+    if name := activation_name(expr):
+        return name
+    # Written out, a formula repeats each part that it shares, which can make it exponentially long.
+    length: dict[Expr, int] = {}
+    for node in nodes(expr):
+        length[node] = 1 + sum(length[arg] for arg in node.args)
+    if length[expr] <= _LONGEST_LABEL_NODES:
+        return formula_text(expr)
+    operations = [node.op for node in length if node.args]
+    return f"{len(operations)} operations ({', '.join(dict.fromkeys(operations))})"
