@@ -1,0 +1,1 @@
+"""Networks of several inputs, composed of fitted one-variable parts."""

@@ -1,0 +1,141 @@
+"""Choosing a replacement for each smooth layer, and putting them together as one chain."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from reluc_core.arrays import Floats, Indices, epsilon
+from reluc_core.compose.menu import Menu, Offer, Replacement, TooFine
+from reluc_core.compose.propagate import Sensitivity, sensitivity
+from reluc_core.compose.share import choose, share
+from reluc_core.domain import Box
+from reluc_core.errors import RelucError
+from reluc_core.ir.build import Affine, Builder, stack
+from reluc_core.ir.graph import Graph, Layer
+from reluc_core.passes.fold import fuse
+from reluc_core.passes.schedule import schedule
+from reluc_core.proof.interval import Interval
+
+BUILD_ULPS = 256
+"""Allowed for in each sum and value, for the float64 arithmetic that works the weights out."""
+
+# Estimates turn into real fits as they are chosen; a few rounds settle them.
+_FREE_ROUNDS = 6
+_MOST_ROUNDS = 40
+_SQUEEZE = 0.97
+# Compact's neurons go as the square root of its pieces, and its error as their inverse square.
+_POWER = 1 / 4
+
+
+class Choice(NamedTuple):
+    replacements: dict[int, Replacement]
+    sensitivity: Sensitivity
+    bounds: Floats  # on each output's move, in exact arithmetic
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return sum(r.neurons.sum() for r in self.replacements.values()), self.bounds.max()
+
+
+@dataclass(eq=False)
+class Job:
+    """A graph whose layers in `menus` are to be replaced, and the ranges of its sums on cells."""
+
+    graph: Graph
+    box: Box | None
+    ranges: Interval
+    menus: Mapping[int, Menu]
+
+    def __post_init__(self) -> None:
+        sizes = self.ranges.magnitude.max(axis=1)
+        inputs = np.abs(self.box).max(axis=1) if self.box else np.full(self.graph.inputs, np.inf)
+        self._sizes = np.nan_to_num(np.concatenate([inputs, sizes]), posinf=0)
+
+    def _units(self, layer: int) -> slice:
+        return slice(*(self.graph.starts[layer + 1 : layer + 3] - self.graph.inputs))
+
+    def judge(self, replacements: dict[int, Replacement]) -> Choice:
+        """Bound the outputs with these replacements in place."""
+        errors, sizes = np.zeros(len(self.ranges.low)), self._sizes.copy()
+        for layer, replacement in replacements.items():
+            errors[self._units(layer)] = replacement.errors
+            sizes[self.graph.inputs :][self._units(layer)] = replacement.size
+        nudges = abs(self.graph.weight) @ sizes + np.abs(self.graph.bias)
+        nudges *= BUILD_ULPS * epsilon("float64")
+        slopes = {layer: replacement.slopes for layer, replacement in replacements.items()}
+        found = sensitivity(self.graph, self.ranges, errors, nudges, slopes)
+        return Choice(replacements, found, found.moves(errors, nudges))
+
+    def cheapest(self, budget: float) -> Choice:
+        """The replacements of fewest neurons that keep every output within the budget."""
+        current = self.judge({layer: menu.rough() for layer, menu in self.menus.items()})
+        tried, aim, seen = [current], budget, set()
+        for round_ in range(_MOST_ROUNDS if self.menus else 0):
+            sizes = self._sizes_within(current, aim)
+            key = tuple(tuple(each.tolist()) for each in sizes.values())
+            if key not in seen:
+                current = self.judge({k: self.menus[k].make(each) for k, each in sizes.items()})
+                tried.append(current)
+            if key in seen or round_ >= _FREE_ROUNDS:
+                if any(choice.bounds.max() <= budget for choice in tried[1:]):
+                    break
+                aim *= _SQUEEZE * min(1, budget / current.bounds.max())
+            seen.add(key)
+        if good := [choice for choice in tried if choice.bounds.max() <= budget]:
+            return min(good, key=lambda choice: choice.rank)
+        raise TooFine(f"no fits keep the error within {budget:.3g}")
+
+    def _sizes_within(self, current: Choice, budget: float) -> dict[int, Indices]:
+        """The sizes that would be best if the slopes stayed as they are."""
+        to_values = current.sensitivity.to_values
+        gains = np.concatenate([to_values[..., self._units(k)] for k in self.menus], axis=-1)
+        gains = gains.reshape(-1, gains.shape[-1])
+        if not np.isfinite(gains).all():
+            raise RelucError("an activation's slope has no bound on this box; give a smaller one")
+        now = current.replacements.values()
+        costs = np.concatenate(
+            [(r.neurons + 1) * (r.errors + 1e-30 * budget) ** _POWER for r in now]
+        )
+        wanted, prices = share(gains, costs, budget, _POWER)
+        cuts = np.cumsum([self.graph.sizes[k] for k in self.menus])[:-1]
+        offers = [
+            m.offer(w) for m, w in zip(self.menus.values(), np.split(wanted, cuts), strict=True)
+        ]
+        picks = np.split(choose(gains, prices, *_tables(offers), budget), cuts)
+        return {
+            layer: offer.sizes[np.minimum(pick, len(offer.sizes) - 1)]
+            for layer, offer, pick in zip(self.menus, offers, picks, strict=True)
+        }
+
+    def chain(self, choice: Choice) -> Graph:
+        """The graph with the replacements in place, as a plain chain that holds on the box."""
+        builder = Builder(self.graph.inputs)
+        blocks = [builder.input]
+        for k, layer in enumerate(self.graph.layers[:-1]):
+            sums = _sums(layer, blocks)
+            if k in choice.replacements:
+                part = choice.replacements[k].graph(choice.sensitivity.drift[self._units(k)])
+                inner = [builder.layer(sums, "linear")]
+                for step in part.layers:
+                    inner.append(builder.layer(_sums(step, inner), step.activation))
+                blocks.append(inner[-1])
+            else:
+                blocks.append(builder.layer(sums, layer.activation))
+        return schedule(fuse(builder.finish(_sums(self.graph.layers[-1], blocks))), self.box)
+
+
+def _sums(layer: Layer, blocks: list[Affine]) -> Affine:
+    return stack([blocks[source] for source in layer.sources]).map(layer.weight, layer.bias)
+
+
+def _tables(offers: list[Offer]) -> tuple[Floats, Floats]:
+    """All units' errors and neurons; short rows repeat their last option."""
+    width = max(len(offer.sizes) for offer in offers)
+
+    def padded(table: Floats) -> Floats:
+        return np.pad(table, ((0, 0), (0, width - table.shape[1])), mode="edge")
+
+    errors = np.vstack([padded(offer.errors) for offer in offers])
+    return errors, np.vstack([padded(offer.neurons) for offer in offers])

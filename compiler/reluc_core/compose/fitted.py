@@ -1,0 +1,269 @@
+"""Replacing a one-variable activation by optimal fits, in whichever topology is smallest.
+
+The units of a layer share fits on the hull of their ranges, and each keeps only the knots that its
+own range reaches. So a wide layer takes few calls of the fitter.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from reluc_core.arrays import Floats, Indices, epsilon
+from reluc_core.compose.menu import Menu, Offer, Replacement, TooFine
+from reluc_core.domain import Domain
+from reluc_core.fit.optimal import fit_target
+from reluc_core.fit.result import Constraints, Fit
+from reluc_core.ir.graph import Graph
+from reluc_core.limits import MAX_PIECES
+from reluc_core.passes.fold import fold
+from reluc_core.passes.prune import prune
+from reluc_core.polyline import Polyline
+from reluc_core.proof.interval import Interval
+from reluc_core.targets.formula import Formula
+from reluc_core.topologies.lower import Request, lower, neuron_count
+from reluc_core.topologies.sawtooth import is_parabola
+
+_ROUGH_PIECES = 16
+# A fit within this many ulps is exact: the activation is piecewise linear itself.
+_EXACT_ULPS = 256
+# Estimates are trusted to this factor in pieces from a real fit, and sizes are offered that far.
+_WINDOW = 1.6
+# Steps between offered sizes: fine for one unit, coarse where many units should share few fits.
+_FINE_STEP, _COARSE_STEP = 1.03, 1.15
+# A topology may let rounding take this share of a fit's error before it spends neurons on less.
+_ROUNDING_SHARE = 0.02
+
+
+@dataclass(eq=False)
+class Ladder:
+    """The fits of one function on one domain, each made once, and estimates for those between."""
+
+    target: Formula
+    domain: Domain
+    dtype: str
+    constraints: Constraints = field(default_factory=Constraints)
+    _fits: dict[int, Fit] = field(default_factory=dict)
+    _estimates: dict[int, float] = field(default_factory=dict)
+
+    def fit(self, pieces: int) -> Fit:
+        if pieces not in self._fits:
+            self._fits[pieces] = self._made(pieces=pieces)
+        return self._fits[pieces]
+
+    def within(self, tol: float) -> Fit:
+        size = np.abs(self.fit(_ROUGH_PIECES).values).max()
+        if tol < epsilon(self.dtype) * size:
+            raise TooFine(f"{self.target.label} cannot be held within {tol:.3g} in {self.dtype}")
+        return self._made(tol=tol)
+
+    def _made(self, pieces: int | None = None, tol: float | None = None) -> Fit:
+        fit = fit_target(
+            self.target, self.domain, pieces=pieces, tol=tol, constraints=self.constraints
+        )
+        for size in range(fit.pieces, (pieces or fit.pieces) + 1):
+            self._fits.setdefault(size, fit)
+            self._estimates.pop(size, None)
+        return fit
+
+    @property
+    def exact(self) -> Fit | None:
+        finest = min(self._fits.values(), key=lambda fit: fit.error)
+        noise = _EXACT_ULPS * epsilon("float64") * np.abs(finest.values).max()
+        return finest if finest.error <= noise else None
+
+    def pieces_for(self, error: float) -> float:
+        """About how many pieces reach the error, judged from a real fit that comes near it."""
+        fit = min(self._fits.values(), key=lambda fit: abs(math.log(fit.error / error)))
+        if fit.error > _WINDOW**2 * error:
+            fit = self.within(error)
+        return fit.pieces * math.sqrt(fit.error / error)
+
+    def estimate(self, pieces: int) -> tuple[Floats, float, float]:
+        """The knots, error and neurons of a fit: real if it was made, else scaled from the next."""
+        size = min(self._fits, key=lambda size: abs(math.log(size / pieces)))
+        fit = self._fits[size]
+        shape = fit.polyline()
+        if size != pieces:
+            count = max(1, len(shape.knots) + pieces - fit.pieces)
+            places = np.linspace(0, len(shape.knots) - 1, count)
+            knots = np.unique(np.interp(places, np.arange(len(shape.knots)), shape.knots))
+            shape = replace(shape, knots=knots, values=self.target(knots))
+        if pieces not in self._estimates:
+            self._estimates[pieces] = min(self.counts(shape, fit).values())
+        return shape.knots, fit.error * (size / pieces) ** 2, self._estimates[pieces]
+
+    def request(self, fit: Fit) -> Request:
+        return Request(self.domain, self.dtype, slack=_ROUNDING_SHARE * fit.error)
+
+    def counts(self, shape: Polyline, fit: Fit) -> dict[str, float]:
+        """About how many neurons each topology that suits the shape takes on the domain."""
+        counts = {"compact": float(neuron_count(shape, "compact", self.request(fit)))}
+        if self.domain.finite and not self.constraints.keep_range:
+            counts["shallow"] = len(shape.knots) - 1
+            if len(shape.knots) > 4 and is_parabola(shape):
+                counts["sawtooth"] = neuron_count(shape, "sawtooth", self.request(fit))
+        return counts
+
+
+@dataclass(frozen=True, eq=False)
+class FitMenu(Menu):
+    ladder: Ladder
+    ranges: Interval  # of each unit's sum
+    stray: float = 0.0  # an error that every unit has besides its fit's
+
+    def rough(self) -> Replacement:
+        return self.make(np.full(len(self.ranges.low), _ROUGH_PIECES))
+
+    def offer(self, wanted: Floats) -> Offer:
+        sizes = self._sizes(wanted)
+        knots, errors, neurons = zip(*map(self.ladder.estimate, sizes), strict=True)
+        kept = np.transpose([self.pieces(each) for each in knots])
+        counts = np.array([len(each) - 1 for each in knots])
+        # Below the sizes offered, neurons go as the square root of the pieces.
+        scaled = np.minimum(np.array(neurons) * np.sqrt(kept / np.maximum(counts, 1)), kept + 4)
+        return Offer(sizes, np.tile(errors, (len(kept), 1)) + self.stray, scaled)
+
+    def _sizes(self, wanted: Floats) -> Indices:
+        if not (exact := self.ladder.exact):
+            most = self.ladder.pieces_for(float(wanted.min()))
+        if exact := self.ladder.exact:
+            return np.array([exact.pieces])
+        least = most * math.sqrt(wanted.min() / wanted.max())
+        step = _FINE_STEP if len(wanted) == 1 else _COARSE_STEP
+        rungs = np.round(step ** np.arange(math.log(MAX_PIECES, step)))
+        if len(wanted) == 1:
+            # Sawtooth is cheapest at products of small numbers.
+            smooth = np.multiply.outer(2.0 ** np.arange(20), 3.0 ** np.arange(13)).ravel()
+            rungs = np.concatenate([rungs, smooth, 5 * smooth])
+        # An infinite end takes a piece of its own.
+        fewest = 1 if self.ladder.domain.finite else 3
+        low, high = max(least / _WINDOW, fewest), min(max(most * _WINDOW, fewest) + 2, MAX_PIECES)
+        return np.unique(rungs[(rungs >= low) & (rungs <= high)]).astype(np.intp)
+
+    def make(self, sizes: Indices) -> Replacement:
+        return Fitted(self, [self.ladder.fit(size) for size in sizes.tolist()])
+
+    def reached(self, knots: Floats) -> tuple[Indices, Indices]:
+        """For each unit, the first and last of the knots that its range needs."""
+        first = np.maximum(np.searchsorted(knots, self.ranges.low, side="right") - 1, 0)
+        return first, np.clip(np.searchsorted(knots, self.ranges.high), first, len(knots) - 1)
+
+    def pieces(self, knots: Floats) -> Indices:
+        first, last = self.reached(knots)
+        return last - first
+
+
+class Fitted(Replacement):
+    def __init__(self, menu: FitMenu, fits: list[Fit]) -> None:
+        self.menu, self.fits = menu, fits
+        self.errors = np.array([fit.error for fit in fits]) + menu.stray
+        self.size = max(float(np.abs(fit.values).max()) for fit in self._groups)
+
+    @cached_property
+    def _groups(self) -> dict[Fit, Indices]:
+        return {
+            fit: np.flatnonzero([f is fit for f in self.fits]) for fit in dict.fromkeys(self.fits)
+        }
+
+    @cached_property
+    def neurons(self) -> Floats:  # type: ignore[override]
+        neurons = np.empty(len(self.fits))
+        for fit, units in self._groups.items():
+            knots, _, count = self.menu.ladder.estimate(fit.pieces)
+            neurons[units] = count * np.sqrt(
+                self.menu.pieces(knots)[units] / max(len(knots) - 1, 1)
+            )
+        return neurons
+
+    def slopes(self, sums: Interval) -> Interval:
+        low, high = np.empty((2, *sums.low.shape))
+        for fit, units in self._groups.items():
+            shape = fit.polyline()
+            first = np.searchsorted(shape.knots, sums.low[units], side="right")
+            last = np.maximum(np.searchsorted(shape.knots, sums.high[units]), first)
+            low[units] = _least(shape.slopes, first, last)
+            high[units] = -_least(-shape.slopes, first, last)
+        # Past its own range a unit either runs on or holds its value.
+        ranges = self.menu.ranges[:, None]
+        past = (sums.low < ranges.low) | (sums.high > ranges.high)
+        slopes = Interval(low, high) * Interval(1 - 2**-40, 1 + 2**-40)
+        return slopes.hull(Interval.of(0.0)).where(past, slopes)
+
+    def graph(self, drift: Floats) -> Graph:
+        graphs: list[Graph] = [None] * len(self.fits)  # type: ignore[list-item]
+        for fit, units in self._groups.items():
+            shape = fit.polyline()
+            reach = self.menu.ranges[units] + Interval(-drift[units], drift[units])
+            spans = np.transpose(self.menu.reached(shape.knots))[units]
+            for first, last in np.unique(spans, axis=0):
+                alike = (spans == (first, last)).all(axis=1)
+                seen = Domain(reach.low[alike].min(), reach.high[alike].max())
+                lowered = self._lowered(_between(shape, first, last, seen), fit, seen)
+                for unit in units[alike]:
+                    graphs[unit] = lowered
+        return _side_by_side(graphs)
+
+    def _lowered(self, shape: Polyline, fit: Fit, seen: Domain) -> Graph:
+        """The smallest graph for the shape, less what never switches for the sums that it sees."""
+        ladder = self.menu.ladder
+        counts, graphs = ladder.counts(shape, fit), []
+        for topology, count in counts.items():
+            if count <= min(counts.values()) + 2:
+                drawn = shape
+                if topology != "sawtooth" and not ladder.constraints.keep_range:
+                    drawn = _stretched(shape, seen)
+                graph = lower(drawn, topology, ladder.request(fit)).graph
+                graphs.append(prune(fold(graph, (seen,)), (seen,)) if seen.finite else graph)
+        # Each layer is likely to take one more neuron, to carry what skips it.
+        return min(graphs, key=lambda graph: graph.neurons + graph.depth)
+
+
+def _least(values: Floats, first: Indices, last: Indices) -> Floats:
+    """The least of `values[first : last + 1]`, by a table of minima over powers of two."""
+    table = [values]
+    while 2 ** len(table) <= len(values):
+        reach = 2 ** (len(table) - 1)
+        table.append(np.minimum(table[-1], np.roll(table[-1], -reach)))
+    level = np.log2(last - first + 1).astype(np.intp)
+    minima = np.array(table)
+    return np.asarray(np.minimum(minima[level, first], minima[level, last + 1 - 2**level]))
+
+
+def _between(shape: Polyline, first: int, last: int, seen: Domain) -> Polyline:
+    """The shape between two of its knots, flat beyond them unless that is one of its tails."""
+    left = shape.left_slope if first == 0 and seen.low < shape.knots[0] else 0.0
+    on_right = last == len(shape.knots) - 1 and seen.high > shape.knots[-1]
+    kept = slice(first, last + 1)
+    return Polyline(shape.knots[kept], shape.values[kept], left, shape.right_slope * on_right)
+
+
+def _stretched(shape: Polyline, seen: Domain) -> Polyline:
+    """The shape with its end pieces run on over what it sees, so that no neuron is spent on ends.
+
+    Both ends move alike, which keeps a symmetry.
+    """
+    margin = max(shape.knots[0] - seen.low, seen.high - shape.knots[-1])
+    if len(shape.knots) < 2 or shape.left_slope or shape.right_slope or not 0 < margin < math.inf:
+        return shape
+    shift = np.zeros(len(shape.knots))
+    shift[[0, -1]] = -margin, margin
+    values = shape.values.copy()
+    values[[0, -1]] += shape.slopes[[1, -2]] * shift[[0, -1]]
+    return Polyline(shape.knots + shift, values)
+
+
+def _side_by_side(graphs: list[Graph]) -> Graph:
+    """One graph whose input and output k are those of the k-th one-input ReLU graph."""
+    deepest = max(len(graph.sizes) for graph in graphs)
+    blocks = [np.append(graph.block_of[:-1], deepest) for graph in graphs]
+    block = np.concatenate(blocks)
+    order = np.argsort(block, kind="stable")
+    # A row of zeros for each input makes every block square.
+    squares = [sparse.vstack([sparse.csr_array((1, g.weight.shape[1])), g.weight]) for g in graphs]
+    weight = sparse.block_diag(squares, format="csr")[order[len(graphs) :]][:, order]
+    bias = np.concatenate([np.append(0, graph.bias) for graph in graphs])[order[len(graphs) :]]
+    sizes = tuple(np.bincount(block)[1:].tolist())
+    return Graph(len(graphs), weight, bias, sizes, ("relu",) * (deepest - 1) + ("linear",))

@@ -1,0 +1,124 @@
+"""Compiling a formula in several variables."""
+
+import math
+from collections.abc import Sequence
+
+from reluc_core.arrays import largest
+from reluc_core.compiled import Claim, Compiled
+from reluc_core.compose.assemble import Job
+from reluc_core.compose.inputs import check_defined, check_inputs
+from reluc_core.compose.menu import TooFine
+from reluc_core.compose.plan import plan
+from reluc_core.compose.propagate import storage_moves
+from reluc_core.domain import Box
+from reluc_core.errors import RelucError
+from reluc_core.progress import task
+from reluc_core.proof.probes import box_probes
+from reluc_core.proof.rounding import measure_rounding
+from reluc_core.targets.expr import Expr
+
+# The bound is stated this much higher than it is proved. Where it is tight, that is the room in
+# which branch and bound can confirm it from the weights alone.
+_HEADROOM = 1.005
+# Floating point is first allowed this share of the tolerance, then what it took and a margin.
+_FIRST_RESERVE = 0.01
+_MARGIN = 1.25
+_ATTEMPTS = 4
+# The search for a number of neurons steps the tolerance by this factor, then halves that step.
+_STRIDE = 32.0
+_HALVINGS = 6
+
+
+def compile_formula(
+    expr: Expr,
+    variables: Sequence[str],
+    box: Box,
+    *,
+    label: str,
+    tol: float | None = None,
+    neurons: int | None = None,
+    dtype: str = "float32",
+) -> Compiled:
+    """The chain of fewest neurons within `tol` on the box, or of least error from `neurons`."""
+    check_inputs(expr, variables)
+    check_defined(expr, variables, box)
+    with task("composing"):
+        composer = _Composer(plan(expr, tuple(variables), box, dtype), variables, label, dtype)
+        return composer.within(tol) if tol else composer.from_neurons(neurons or 0)
+
+
+class _Composer:
+    def __init__(self, job: Job, variables: Sequence[str], label: str, dtype: str) -> None:
+        assert job.box is not None
+        self._job, self._box, self._dtype = job, job.box, dtype
+        self._variables, self._label = tuple(variables), label
+        self._probes = box_probes(job.box, dtype)
+
+    def _attempt(self, budget: float) -> tuple[Compiled, float, float]:
+        """The network whose fits stay within the budget, its error, and floating point's part."""
+        choice = self._job.cheapest(budget)
+        chain = self._job.chain(choice)
+        graph = chain.stored_as(self._dtype)
+        floating = float(storage_moves(chain, self._box, self._dtype)[0])
+        rounding = math.inf
+        if math.isfinite(floating):
+            rounding = float(measure_rounding(graph, self._probes, self._dtype).max())
+        error = float(choice.bounds[0]) * _HEADROOM + floating + rounding
+        claim = Claim(self._label, "formula", error, rounding, proved=True)
+        net = Compiled(
+            graph,
+            self._dtype,
+            self._box,
+            self._variables,
+            claim,
+            topology="composed",
+            steps=(("compose", graph.neurons),),
+        )
+        return net, error, floating + rounding
+
+    def within(self, tol: float) -> Compiled:
+        reserve = _FIRST_RESERVE * tol
+        for _ in range(_ATTEMPTS):
+            try:
+                net, error, floating = self._attempt((tol - reserve) / _HEADROOM)
+            except TooFine:
+                break
+            if error <= tol:
+                return net
+            if not (reserve := _MARGIN * floating) < tol:
+                break
+        raise self._too_fine(f"within {tol:g}")
+
+    def from_neurons(self, neurons: int) -> Compiled:
+        # No fit at all is worse than the largest value, so this gives the smallest network.
+        budget = 4 * min(float(self._job.ranges.magnitude[-1].max()) or 1.0, largest(self._dtype))
+        try:
+            best, least, _ = self._attempt(budget)
+        except TooFine:
+            least = math.inf
+        if least == math.inf:
+            raise self._too_fine("at all")
+        if best.graph.neurons > neurons:
+            raise RelucError(
+                f"{neurons} is too few neurons: the smallest network for this formula has "
+                f"{best.graph.neurons}; allow at least that many"
+            )
+        stride, halvings = _STRIDE, 0
+        while halvings <= _HALVINGS and self._job.menus:
+            try:
+                net, error, _ = self._attempt(budget / stride)
+                better = net.graph.neurons <= neurons and error <= least
+            except TooFine:
+                better = False
+            if better:
+                best, least, budget = net, error, budget / stride
+            if halvings or not better:
+                stride, halvings = math.sqrt(stride), halvings + 1
+        return best
+
+    def _too_fine(self, how: str) -> RelucError:
+        wider = {"float16": "dtype float32", "float32": "dtype float64"}.get(self._dtype)
+        return RelucError(
+            f"{self._dtype} cannot hold this formula {how} on this box; "
+            f"{f'use {wider}, ' if wider else ''}loosen the tolerance or shrink the box"
+        )

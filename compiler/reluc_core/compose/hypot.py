@@ -1,0 +1,92 @@
+"""sqrt(a² + b²) as a polygon's norm, from about 3 neurons for each fourfold gain in accuracy.
+
+A mirror through the middle of a sector folds it onto one of half the angle and keeps every length
+(Ben-Tal and Nemirovski 2001). In the last sector, hinges add the polygon's sides one at a time.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from reluc_core.arrays import Floats, Indices
+from reluc_core.compose.menu import Menu, Offer, Replacement
+from reluc_core.ir.build import Affine, Builder, stack
+from reluc_core.ir.graph import Graph
+from reluc_core.proof.interval import Interval
+
+# Doubling from 3, 4 or 5 sides by a fold is no dearer than more hinges; 2^26 sides exhaust float64.
+_SIDES = np.unique([1, 2, *(sides << folds for sides in (3, 4, 5) for folds in range(25))])
+
+
+@dataclass(frozen=True, eq=False)
+class HypotMenu(Menu):
+    """For a layer of two units, a and b. The first takes the length, and the second is zero."""
+
+    sides: Interval  # the ranges of a and b
+    longest: float
+
+    @property
+    def sector(self) -> tuple[float, float]:
+        """Where the angle of (|a|, |b|) starts, and how wide it is."""
+        size = abs(self.sides)
+        start = math.atan2(size.low[1], size.high[0])
+        return start, math.atan2(size.high[1], size.low[0]) - start
+
+    def rough(self) -> Replacement:
+        return _Polygon(self, 16)
+
+    def offer(self, wanted: Floats) -> Offer:
+        polygons = [_Polygon(self, sides) for sides in _SIDES.tolist()]
+        errors = np.transpose([polygon.errors for polygon in polygons])
+        return Offer(_SIDES, errors, np.transpose([polygon.neurons for polygon in polygons]))
+
+    def make(self, sizes: Indices) -> Replacement:
+        return _Polygon(self, int(sizes[0]))
+
+
+class _Polygon(Replacement):
+    def __init__(self, menu: HypotMenu, sides: int) -> None:
+        self._menu, self._folds = menu, 0
+        self._half = menu.sector[1] / (2 * sides)
+        while sides > 5:
+            sides, self._folds = sides // 2, self._folds + 1
+        self._sides = sides
+        # Stretched by this, a side is as far outside the circle at its middle as inside at its ends.
+        self._stretch = 1 / math.cos(self._half / 2) ** 2
+        self.errors = np.array([menu.longest * math.tan(self._half / 2) ** 2, 0])
+        self.neurons = np.array([4 + 3 * self._folds + sides, 0.0])
+        self.size = menu.longest
+
+    def slopes(self, sums: Interval) -> Interval:
+        return Interval(-self._stretch, self._stretch)
+
+    def graph(self, drift: Floats) -> Graph:
+        builder, ranges = Builder(2), self._menu.sides
+        signs = np.where(ranges.low >= 0, 1.0, np.where(ranges.high <= 0, -1.0, 0.0))
+        point = _mirrored(builder, builder.input, signs)
+        start, width = self._menu.sector
+        for _ in range(self._folds):
+            width /= 2
+            point = _mirrored(builder, point.map(_axes(start + width)), np.array([1.0, 0.0]))
+            start = 0.0
+        length = point.map(_axes(start + self._half)[:1])
+        if self._sides > 1:
+            corners = start + 2 * self._half * np.arange(1, self._sides)
+            hinges = builder.layer(point.map([_axes(corner)[1] for corner in corners]))
+            length += hinges.map(np.full((1, len(hinges)), 2 * math.sin(self._half)))
+        return builder.finish(length * np.array([self._stretch, 0]))
+
+
+def _axes(angle: float) -> Floats:
+    """The unit vectors along and across a direction."""
+    return np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
+
+
+def _mirrored(builder: Builder, point: Affine, signs: Floats) -> Affine:
+    """The absolute value of each coordinate; a known sign saves its two neurons."""
+    unknown = np.flatnonzero(signs == 0)
+    if not len(unknown):
+        return point * signs
+    halves = builder.layer(stack([point[unknown], -point[unknown]]))
+    return point * signs + halves.map(np.eye(2)[:, np.tile(unknown, 2)])

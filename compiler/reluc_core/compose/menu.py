@@ -1,0 +1,51 @@
+"""The ways to replace one layer by ReLUs, and what each costs in neurons and in error."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from reluc_core.arrays import Floats, Indices
+from reluc_core.errors import RelucError
+from reluc_core.ir.graph import Graph
+from reluc_core.proof.interval import Interval
+
+
+class TooFine(RelucError):
+    """A part would have to be closer than its number format can show."""
+
+
+class Offer(NamedTuple):
+    """Sizes that a layer's units can have, with estimates `[units, sizes]` for each."""
+
+    sizes: Indices
+    errors: Floats
+    neurons: Floats
+
+
+class Replacement(ABC):
+    """A ReLU function for each unit of a layer."""
+
+    errors: Floats  # proved, on the range of each unit's sum
+    neurons: Floats  # an estimate
+    size: float  # the largest value of its bounded part
+
+    @abstractmethod
+    def slopes(self, sums: Interval) -> Interval:
+        """Bounds on the slopes of the replacements, on sums `[units, cells]`."""
+
+    @abstractmethod
+    def graph(self, drift: Floats) -> Graph:
+        """The ReLUs, from the layer's sums to its values, for sums up to `drift` out of range."""
+
+
+class Menu(ABC):
+    @abstractmethod
+    def rough(self) -> Replacement:
+        """A first replacement, to learn the slopes from."""
+
+    @abstractmethod
+    def offer(self, wanted: Floats) -> Offer:
+        """Sizes whose errors lie around the wanted ones."""
+
+    @abstractmethod
+    def make(self, sizes: Indices) -> Replacement:
+        """The replacement with one of the offered sizes for each unit."""

@@ -1,0 +1,143 @@
+"""A split formula as a graph: a layer for each nonlinear step, with its range and its menu."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from reluc_core.compose.assemble import Job
+from reluc_core.compose.cells import stacked
+from reluc_core.compose.fitted import FitMenu, Ladder
+from reluc_core.compose.hypot import HypotMenu
+from reluc_core.compose.menu import Menu
+from reluc_core.compose.spans import Spans, naming
+from reluc_core.compose.split import Splitter
+from reluc_core.compose.terms import Sum, Term, number
+from reluc_core.domain import Box, Domain
+from reluc_core.errors import RelucError
+from reluc_core.ir.build import Affine, Builder, stack
+from reluc_core.ir.graph import Activation
+from reluc_core.proof.enclose import enclose
+from reluc_core.proof.interval import Interval
+from reluc_core.targets.expr import Expr, X, call, nodes
+from reluc_core.targets.formula import Formula
+from reluc_core.targets.syntax import formula_text
+
+
+def plan(expr: Expr, names: tuple[str, ...], box: Box, dtype: str) -> Job:
+    """What there is to fit. A part that cannot be fitted is refused here, before any search."""
+    try:
+        return _Planner(names, box, dtype).job(expr)
+    except RelucError:
+        _blame_divisor(expr, names, box, dtype)
+        raise
+
+
+def _blame_divisor(expr: Expr, names: tuple[str, ...], box: Box, dtype: str) -> None:
+    """Refuse the first quotient that fails by itself and whose divisor reaches zero."""
+    inputs = {name: Interval(*domain) for name, domain in zip(names, box, strict=True)}
+    for node in nodes(expr):
+        inverse = node.op == "pow" and enclose(node.args[1], inputs).high < 0
+        if node.op == "div" or inverse:
+            divisor = node.args[0 if inverse else 1]
+            if abs(enclose(divisor, inputs)).low == 0:
+                _Planner(names, box, dtype).job(divisor)
+                try:
+                    _Planner(names, box, dtype).job(node)
+                except RelucError:
+                    raise RelucError(
+                        f"the divisor {formula_text(divisor)} can be zero on the box; "
+                        "choose ranges that keep it away from zero"
+                    ) from None
+
+
+class _Planner:
+    def __init__(self, names: tuple[str, ...], box: Box, dtype: str) -> None:
+        self._splitter, self._box, self._dtype = Splitter(names), box, dtype
+        self._terms, self._spans = self._splitter.terms, Spans(self._splitter, box)
+        self._builder = Builder(len(box))
+        self._values = {k: self._builder.input[k] for k in range(len(box))}
+        self._ranges: list[Interval] = []
+        self._menus: dict[int, Menu] = {}
+        self._ladders: dict[tuple[Expr, Domain], Ladder] = {}
+
+    def job(self, expr: Expr) -> Job:
+        output = self._splitter.split(expr)
+        graph = self._builder.finish(self._affine(output))
+        ranges = stacked([*self._ranges, self._bounded(self._spans.on_cells(output))])
+        return Job(graph, self._box, ranges, self._menus)
+
+    def _affine(self, total: Sum) -> Affine:
+        total = self._spans.condensed(total)
+        for index, _ in total.weights:
+            if index not in self._values:
+                self._values[index] = self._value(self._terms[index])
+        read = [self._values[index] for index, _ in total.weights] or [self._values[0]]
+        weights = [float(weight) for _, weight in total.weights] or [0.0]
+        return stack(read).map([weights], float(total.offset))
+
+    def _layer(self, sums: list[Sum], activation: Activation, menu: Menu | None = None) -> Affine:
+        argument = stack([self._affine(total) for total in sums])
+        if menu:
+            self._menus[len(self._ranges)] = menu
+        self._ranges.append(stacked([self._spans.on_cells(total) for total in sums]))
+        return self._builder.layer(argument, activation)
+
+    def _value(self, term: Term) -> Affine:
+        if term.kind == "part":
+            return self._part(term)
+        left, right = term.arguments
+        sides = stacked([self._bounded(self._spans.overall(side)) for side in (left, right)])[:, 0]
+        if term.kind == "product":
+            return self._affine(self._squares(left, right, sides))
+        if term.kind == "max":
+            return self._affine(right) + self._layer([left - right], "relu")
+        if term.kind == "logaddexp":
+            gap = self._terms.add(Term("part", (left - right,), call("softplus", X)))
+            return self._affine(right + gap)
+        longest = float(self._spans.overall(self._terms.add(term)).high)
+        # The layer stands in for the length, which is no steeper in a or b than |a| + |b| is.
+        return self._layer([left, right], call("abs", X), HypotMenu(sides, longest)).map([[1, 1]])
+
+    def _squares(self, left: Sum, right: Sum, sides: Interval) -> Sum:
+        """ab = ((ua + vb)² - (ua - vb)²) / 4uv, with ua and vb equally wide.
+
+        Each square is taken about the middle of its range, so that nothing large cancels.
+        """
+        widths = np.maximum(sides.width, 2.0**-40 * sides.magnitude + 2.0**-200)
+        u, v = map(Fraction, _short(1 / widths))
+        total = Sum()
+        for sign in (1, -1):
+            middle = Fraction(float(sides.middle @ [float(u), sign * float(v)]))
+            middle *= abs(middle) > 2**-40
+            body = X**2 + 2 * float(middle) * X if middle else X**2
+            square = Term("part", (left * u + right * (sign * v) - number(middle),), body)
+            total += (self._terms.add(square) + number(middle**2)) * (sign / (4 * u * v))
+        return total
+
+    def _part(self, part: Term) -> Affine:
+        (argument,) = part.arguments
+        domain, stray = self._spans.domain(part)
+        if not ((term := self._terms.sole(argument)) and term.kind == "input"):
+            self._bounded(Interval(*domain))
+        ladder = Ladder(Formula(part.body), domain, self._dtype)
+        ladder = self._ladders.setdefault((part.body, domain), ladder)
+        menu = FitMenu(ladder, Interval([domain.low], [domain.high]), stray)
+        with naming(part.body, domain):
+            menu.rough()
+        return self._layer([argument], part.body, menu)
+
+    def _bounded(self, values: Interval) -> Interval:
+        if values.bounded.all():
+            return values
+        if all(domain.finite for domain in self._box):
+            raise RelucError("the formula is not finite all over the box; shrink the box")
+        raise RelucError(
+            "a variable with an infinite range may only enter through bounded functions of itself, "
+            "as in tanh(x) * y, since rounding has no bound otherwise; give it two finite ends"
+        )
+
+
+def _short(values: np.typing.ArrayLike) -> list[float]:
+    """Nearby numbers of a few binary digits, which every format stores exactly."""
+    digits, exponents = np.frexp(values)
+    return list(np.ldexp(np.round(digits * 32) / 32, exponents).tolist())

@@ -1,0 +1,123 @@
+"""Replacing every smooth activation of a graph by ReLUs, with a bound on each output."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from reluc_core.arrays import Floats
+from reluc_core.compose.assemble import Choice, Job
+from reluc_core.compose.fitted import FitMenu, Fitted, Ladder
+from reluc_core.compose.menu import TooFine
+from reluc_core.compose.propagate import cell_ranges, storage_moves
+from reluc_core.domain import Box, Domain
+from reluc_core.errors import RelucError
+from reluc_core.fit.result import Constraints
+from reluc_core.ir.graph import Graph
+from reluc_core.progress import task
+from reluc_core.proof.interval import Interval
+from reluc_core.targets.expr import Expr
+from reluc_core.targets.formula import Formula
+
+# Storing the weights is first allowed this share of the tolerance, then what it took and a margin.
+_FIRST_RESERVE = 0.01
+_MARGIN = 1.25
+_ATTEMPTS = 4
+_NARROWEST = 2.0**-20
+
+
+class Replaced(NamedTuple):
+    """One smooth layer's replacement: the most pieces and the largest error among its units."""
+
+    layer: int
+    activation: Expr
+    domain: Domain
+    pieces: int
+    error: float
+    neurons: int  # about; in all its units together
+
+
+@dataclass(frozen=True, eq=False)
+class Substituted:
+    graph: Graph  # a plain chain, its weights rounded to the dtype
+    bounds: Floats  # for each output, in exact arithmetic, for the weights before rounding
+    stored: Floats  # what that rounding adds; infinite if the box leaves a sum unbounded
+    parts: tuple[Replaced, ...]
+
+
+def substitute(
+    graph: Graph,
+    box: Box | None,
+    *,
+    output_tol: float | None = None,
+    tol: float | None = None,
+    dtype: str = "float64",
+) -> Substituted:
+    """Give each activation the tolerance `tol`, or share `output_tol` for the fewest neurons.
+
+    `output_tol` covers `bounds`, and `stored` too where that is finite.
+    """
+    with task("replacing activations"):
+        ranges = cell_ranges(graph, box)
+        menus = _menus(graph, ranges, dtype)
+        job = Job(graph, box, ranges, menus)
+        if output_tol is None:
+            assert tol is not None
+            fits = {ladder: ladder.within(tol) for ladder in {m.ladder for m in menus.values()}}
+            fitted = {k: Fitted(m, [fits[m.ladder]] * graph.sizes[k]) for k, m in menus.items()}
+            return _finished(job, job.judge(dict(fitted)), dtype)
+        reserve = _FIRST_RESERVE * output_tol
+        for _ in range(_ATTEMPTS):
+            try:
+                result = _finished(job, job.cheapest(output_tol - reserve), dtype)
+            except TooFine:
+                break
+            stored = np.nan_to_num(result.stored, posinf=0)
+            if (result.bounds + stored).max() <= output_tol:
+                return result
+            if (reserve := _MARGIN * stored.max()) >= output_tol:
+                break
+    raise RelucError(
+        f"an output tolerance of {output_tol:g} is finer than can be proved for this network in "
+        f"{dtype}; loosen it, or give a smaller input box"
+    )
+
+
+def _menus(graph: Graph, ranges: Interval, dtype: str) -> dict[int, FitMenu]:
+    """Layers with the same activation, domain and constraints share their fits."""
+    menus, ladders = {}, {}
+    outputs = graph.weight[-graph.outputs :]
+    passed_on = outputs.indices[outputs.indptr[:-1][np.diff(outputs.indptr) == 1]]
+    for k, activation in enumerate(graph.activations):
+        if isinstance(activation, Expr):
+            sums = ranges[slice(*(graph.starts[k + 1 : k + 3] - graph.inputs))]
+            sums = Interval(sums.low.min(axis=1), sums.high.max(axis=1))
+            low, high = float(sums.low.min()), float(sums.high.max())
+            domain = Domain(
+                low, max(high, low + _NARROWEST * max(1, abs(low))) if low > -np.inf else high
+            )
+            # What goes straight to an output, such as a probability, has to keep its range.
+            constraints = Constraints(keep_range=k + 1 in graph.block_of[passed_on])
+            key = activation, domain, constraints
+            if key not in ladders:
+                ladders[key] = Ladder(Formula(activation), domain, dtype, constraints)
+            menus[k] = FitMenu(ladders[key], sums)
+    return menus
+
+
+def _finished(job: Job, choice: Choice, dtype: str) -> Substituted:
+    chain = job.chain(choice)
+    parts = tuple(
+        Replaced(
+            layer,
+            fitted.menu.ladder.target.expr,
+            fitted.menu.ladder.domain,
+            max(fit.pieces for fit in fitted.fits),
+            float(fitted.errors.max()),
+            round(fitted.neurons.sum()),
+        )
+        for layer, fitted in choice.replacements.items()
+        if isinstance(fitted, Fitted)
+    )
+    stored = storage_moves(chain, job.box, dtype)
+    return Substituted(chain.stored_as(dtype), choice.bounds, stored, parts)
