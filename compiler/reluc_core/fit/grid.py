@@ -53,7 +53,7 @@ class Grid:
             self.goal = min(goal, self._suitable_goal(pieces, tol))
             if self._reach_out():
                 continue
-            splits = self._splits(thickness, weights)
+            splits = self._splits(thickness, weights, tol or math.inf)
             if splits is None:
                 break
             room = self._room(pieces, tol) - len(splits)
@@ -123,11 +123,13 @@ class Grid:
         weights = np.minimum(np.abs(values[:-1]), np.abs(values[1:]))
         return weights, thickness / weights
 
-    def _splits(self, thickness: Floats, weights: Floats | float) -> Indices | None:
-        """Into how many parts to cut each cell; None if all are as thin as they need or can be."""
+    def _splits(self, thickness: Floats, weights: Floats | float, tol: float) -> Indices | None:
+        """Into how many parts to cut each cell; None if there is no need, or no use."""
         x, _, low, high = self.points
         noise = high - low
         most = np.minimum(self._floats_apart(x), _MOST_SPLITS)
+        if thickness.max(where=most < 2, initial=0) >= tol:
+            return None
         thickness = np.where((most >= 2) & (thickness * weights > noise[1:] / 2), thickness, 0)
         # The thickest go first: they may hide a spike, which would change the goal.
         thickest = thickness.max(where=np.isfinite(thickness), initial=0)

@@ -153,9 +153,8 @@ def _assembled(target: Target, domain: Domain, found: Solution, walls: Walls) ->
     knots = shape.knots
     widths = np.diff(knots)[[0, -1]] if len(knots) > 1 else [max(abs(knots[0]), 1.0)] * 2
     left, right = (math.isinf(end) for end in domain)
-    if left and right and found.pieces == 1:
-        knots = knots[:0]
-    ends = shape.knots[0] - widths[0], shape.knots[-1] + widths[1]
+    right = right and not (left and found.pieces == 1)
+    ends = knots[0] - widths[0], knots[-1] + widths[1]
     knots = np.concatenate([ends[:left], knots, ends[1 : 1 + right]])
     return Fit(
         knots,

@@ -101,16 +101,17 @@ def _best_path(
     """Of the paths with about this error: the one with the fewest pieces, symmetric if it can be."""
     # An exact target has no blur to hide behind: it gives up no more than the search's precision.
     give = min(1.0, precision / 1e-5, 1000 / allowed)
-    corridor = walls.corridor(error)
-    count = corridor.count(allowed)
-    easier = walls.corridor(min(error * (1 + give * _HELPS), goal))
-    if (fewer := easier.count(allowed)) < count:
-        corridor, count = easier, fewer
-    if mirror and (twin := mirror.path(easier, count)):
-        found = _measured(walls, twin, count)
-        if found.error <= min(error * (1 + _FREE) + walls.band.resolution, goal):
-            return found
-    shape = corridor.path(count)
+    corridors = [walls.corridor(e) for e in (error, min(error * (1 + give * _HELPS), goal))]
+    tight, count = (corridor.count(allowed) for corridor in corridors)
+    if count != tight:
+        del corridors[int(count > tight)]
+        count = min(count, tight)
+    for corridor in corridors:
+        if mirror and (twin := mirror.path(corridor, count)):
+            found = _measured(walls, twin, count)
+            if found.error <= min(error * (1 + _FREE) + walls.band.resolution, goal):
+                return found
+    shape = corridors[0].path(count)
     assert shape is not None
     return _measured(walls, shape, count)
 
@@ -122,7 +123,7 @@ def _measured(walls: Walls, shape: Polyline, count: int) -> Solution:
 
 def _lower_bound(relaxed: Walls, pieces: int, error: float, precision: float) -> float:
     """An error that even the relaxed corridor cannot deliver; `error` is one that it can."""
-    shortfall = 2 * precision if relaxed.band.exact else 6e-4
+    shortfall = 2 * precision if relaxed.band.exact else 3e-4
     while shortfall < 1:
         bound = error * (1 - shortfall)
         if relaxed.corridor(bound).count(pieces) > pieces:
