@@ -15,7 +15,7 @@ from reluc_core.proof.asymptotes import tail_gap
 from reluc_core.proof.cells import FARTHEST, divisible, split
 from reluc_core.proof.enclose import Jet
 from reluc_core.proof.examine import examine
-from reluc_core.proof.interval import EPSILON, Interval
+from reluc_core.proof.interval import EPSILON, EVERYTHING, Interval
 from reluc_core.proof.sag import CHUNK, SAFE, bulges, crude_sag, unit_of
 from reluc_core.targets.enclosed import Enclosed
 
@@ -128,7 +128,7 @@ class _Search:
             gap += middle - intercept
             if self._relative and (tail := self._target.tail(direction, start)):
                 gap /= abs(tail.slope * direction * Interval(start, math.inf) + tail.gap)
-            return np.array([gap.high, -gap.low])
+            return _highs(gap).ravel()
 
         limit = beyond(FARTHEST)
         start = 2.0 ** math.floor(math.log2(max(abs(last), 0.5)))
@@ -155,23 +155,24 @@ class _Search:
         cells = Interval(grid[:, :-1].ravel(), grid[:, 1:].ravel())
         unit = unit_of(cells)
         jet, width = self._target.jet(cells, unit), cells.width / unit
-        excused = Interval.of(0.0)
-        if self._relative or rate:
+        whole, excused = EVERYTHING, Interval.of(0.0)
+        if self._relative or rate or not jet.first.bounded.all():
             pieces = np.repeat(pieces, grid.shape[1] - 1)
             line = self._on_line(cells.low, pieces).hull(self._on_line(cells.high, pieces))
-            excused = abs(line) * rate / (abs(jet.value) if self._relative else 1.0)
+            whole, excused = jet.value - line, abs(line) * rate
             if self._relative:
+                whole, excused = whole / abs(jet.value), excused / abs(jet.value)
                 jet = _relative_jet(jet, line, self._slopes(pieces) * unit)
-
-        most, least = np.array([errors.high, -errors.low]), np.array([errors.low, -errors.high])
         bulge = bulges(jet, width)
-        a, b = most[..., :-1].reshape(2, -1), most[..., 1:].reshape(2, -1)
-        rise = _rise(a, b, np.array([bulge.high, -bulge.low])) + 2 * jet.blur
-        rise = np.fmin(np.fmin(rise, crude_sag(jet, width)), np.inf)
-        bounds = np.nextafter(np.maximum(a, b) + (rise * SAFE - excused.low), np.inf)
 
-        c, d = least[..., :-1].reshape(2, -1), least[..., 1:].reshape(2, -1)
-        sure = np.fmax(np.array([bulge.low, -bulge.high]) / SAFE**4, 0) * (jet.blur == 0)
+        a, b = _cell_ends(_highs(errors))
+        rise = np.fmin(_rise(a, b, _highs(bulge)) + 2 * jet.blur, crude_sag(jet, width))
+        bounds = np.fmin(np.nextafter(np.maximum(a, b) + rise * SAFE, np.inf), _highs(whole))
+        if rate:
+            bounds = np.nextafter(bounds - excused.low, np.inf)
+
+        c, d = _cell_ends(-_highs(-errors))
+        sure = np.fmax(-_highs(-bulge) / SAFE**4, 0) * (jet.blur == 0)
         reached = np.maximum(c, d) + (_rise(c, d, sure) - 16 * EPSILON * sure - excused.high)
         self._record(np.fmax(reached, -np.inf), cells, c, d, sure)
         noise = np.maximum(a - c, b - d) + 2 * jet.blur
@@ -223,6 +224,15 @@ class _Search:
     def _on_line(self, x: Floats, pieces: Indices) -> Interval:
         base, rise = self._line(x, pieces)
         return rise + base
+
+
+def _highs(interval: Interval) -> Floats:
+    """Upper bounds on a quantity and on its negative."""
+    return np.array([interval.high, -interval.low]).reshape(2, -1, *interval.low.shape[1:])
+
+
+def _cell_ends(at_edges: Floats) -> tuple[Floats, Floats]:
+    return at_edges[..., :-1].reshape(2, -1), at_edges[..., 1:].reshape(2, -1)
 
 
 def _rise(a: Floats, b: Floats, bulge: Floats) -> Floats:

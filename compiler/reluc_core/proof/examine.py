@@ -48,12 +48,16 @@ def examine(target: Enclosed, domain: Domain) -> Jump | None:
     for depth in count():
         left, right, jet = _refined(target, left, right, depth)
         finite = jet.value.bounded
-        if np.all(finite & jet.first.bounded):
+        rough = ~(finite & jet.first.bounded)
+        if not rough.any():
             break
-        size = size or float(np.max(abs(jet.value).low))
-        rough = ~finite | (~jet.first.bounded & (jet.value.width > _UNSEEN * size))
-        mended = depth > 0 and _mended(target, left[~finite], right[~finite])
+        seams = len(target.seams)
         _require_values(target, domain, left[rough], right[rough])
+        if depth:
+            _mended(target, left[~finite], right[~finite])
+        size = size or float(np.max(abs(jet.value).low))
+        if not (mended := len(target.seams) > seams):
+            rough &= jet.value.width > _UNSEEN * size
         last = rough & ~divisible(left, right) & (not mended)
         if np.any(last & ~finite):
             raise _not_finite(target, domain, "near", _plainest(left, right, last & ~finite))
@@ -161,14 +165,17 @@ def _largest_jump(
     if not any(len(left) for left, _ in steps):
         return None
     left, right = joined(*(np.sort(np.concatenate(side)) for side in zip(*steps, strict=True)))
-    if _mended(target, left, right):
-        _, _, jet = _refined(target, left, right, 0)
-        if jet.first.bounded.all():
-            return None
-    with np.errstate(all="ignore"):
-        sizes = target.jet(Interval(left, right)).value.width
-        margin = _NEIGHBOURHOOD * np.spacing(np.maximum(-left, right))
-        around = Interval(left - margin, right + margin).meet(Interval(*ends))
-        sizes[target.jet(around).value.width > 2 * sizes] = 0
+    sizes = _jump_sizes(target, Interval(left, right), Interval(*ends))
+    if _mended(target, left[sizes > 0], right[sizes > 0]):
+        sizes = _jump_sizes(target, Interval(left, right), Interval(*ends))
     k = int(np.argmax(sizes))
     return Jump(_plainest_in(left[k], right[k]), float(sizes[k])) if sizes[k] > 0 else None
+
+
+def _jump_sizes(target: Enclosed, cells: Interval, whole: Interval) -> Floats:
+    """How much the target changes across each cell; 0 if it is only steep there."""
+    jet = target.jet(cells)
+    margin = _NEIGHBOURHOOD * np.spacing(np.minimum(cells.magnitude, FARTHEST))
+    around = target.jet((cells + Interval(-margin, margin)).meet(whole))
+    steep = jet.first.bounded | (around.value.width / 2 > jet.value.width)
+    return np.where(steep, 0.0, jet.value.width)

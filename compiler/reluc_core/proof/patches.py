@@ -140,7 +140,9 @@ def point_patch(expr: Expr, cause: Expr, stretch: Domain) -> Patch | None:
 
         if not sides:
             return None
-        nearness = least_power(negligible, guess=5) or FARTHEST
+        # However slowly the limit is approached, the patch must reach the next floats.
+        nearest = min(0.25 / math.ulp(float(centre)), FARTHEST)
+        nearness = min(least_power(negligible, guess=5) or nearest, nearest)
         if not attempt(nearness):
             return None
         trees, blurs, _ = zip(*attempt(nearness), strict=True)
@@ -151,9 +153,9 @@ def point_patch(expr: Expr, cause: Expr, stretch: Domain) -> Patch | None:
 
 
 def _has_limit(expr: Expr, centre: Ball, side: int) -> bool:
-    """Whether the formula is bounded on that side, and tends to its value if it has one."""
+    """Whether the formula has a limit on that side, which is its value if it has one."""
     series = _beside(expr, centre, side / FARTHEST)
-    if series is None or series.grows:
+    if series is None or series.grows or not is_constant(series.coefficient()):
         return False
     return bool(ball_value(expr, centre).overlaps(series.coefficient()))
 

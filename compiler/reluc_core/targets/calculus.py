@@ -76,6 +76,8 @@ def _folded(op: str, *args: Expr) -> Expr:
 
 
 def _respelled(node: Expr) -> Expr:
+    if not node.args:
+        return node
     first, last = node.args[0], node.args[-1]
     if node.op == "mul" and first is last:
         return first**2

@@ -81,16 +81,23 @@ class Formula(Enclosed):
 
     def _correct(self, x: Floats, y: Floats, doubtful: Indices) -> None:
         """Where overflow or cancellation has spoilt a value in `y`, put it right or patch it."""
-        doubtful = doubtful[self.enclose_points(x[doubtful]).wider_than(_UNDERFLOWED)]
+        wide = self.enclose_points(x[doubtful]).wider_than(_UNDERFLOWED)
+        doubtful = doubtful[wide | np.isnan(y[doubtful])]
         if not len(doubtful):
             return
+        from reluc_core.proof.balls import sharp_points
+
         for direction in (-1, 1):
             farthest = float(np.max(direction * x[doubtful]))
             if farthest > _LARGE or (farthest > 0 and self._overflows(direction * farthest)):
                 self._patch_tail(direction)
-        for place in np.unique(x[doubtful][np.isnan(y[doubtful])])[:_MOST_MENDED_POINTS]:
+        nan_first = doubtful[np.argsort(~np.isnan(y[doubtful]), kind="stable")]
+        for place in set(x[nan_first[:_MOST_MENDED_POINTS]].tolist()):
             self.mend(Domain(place, place))
-        sharp = self.enclose_points(x[doubtful], _UNDERFLOWED)
+        for low, high in (patch.stretch for patch in self._patches):
+            doubtful = doubtful[(x[doubtful] < low) | (x[doubtful] > high)]
+        doubtful = doubtful[:_MOST_SHARPENED]
+        sharp = sharp_points(self.expr, x[doubtful], _UNDERFLOWED)
         known = ~sharp.wider_than(_UNDERFLOWED)
         y[doubtful[known]] = sharp.middle[known]
 
@@ -108,7 +115,7 @@ class Formula(Enclosed):
         values = enclose(self.expr, {"x": points})
         for patch, inside in self._patched(points):
             near = enclose(patch.expr, {"x": points[inside]}) + Interval(-patch.blur, patch.blur)
-            values = values.replaced(inside, near.meet(values[inside]))
+            values = values.replaced(inside, near)
         if within < math.inf and len(wide := np.flatnonzero(values.wider_than(within))):
             from reluc_core.proof.balls import sharp_points
 

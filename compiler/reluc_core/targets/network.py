@@ -68,12 +68,13 @@ class _Slopes(NamedTuple):
 
 
 class SmoothNetwork(Enclosed):
-    """The function that the graph computes in exact arithmetic."""
+    """The function that the graph computes in exact arithmetic, or any within `slack` of it."""
 
-    def __init__(self, graph: Graph, label: str) -> None:
+    def __init__(self, graph: Graph, label: str, slack: float = 0.0) -> None:
         self.kind = "network"
         self.graph = graph
         self.label = label
+        self._slack = Interval(-slack, slack)
         self._stages = [_Stage(layer) for layer in graph.layers]
 
     def __call__(self, x: Floats) -> Floats:
@@ -94,12 +95,13 @@ class SmoothNetwork(Enclosed):
         def step(_: int, stage: _Stage, blocks: list[Interval]) -> Interval:
             return enclose(stage.activation, {"x": stage.sums(blocks)})
 
-        return _joined([self._through(chunk, step) for chunk in self._chunks(Interval.of(x))])
+        chunks = self._chunks(Interval.of(x))
+        return _joined([self._through(chunk, step) for chunk in chunks]) + self._slack
 
     def jet(self, cells: Interval, unit: float = 1.0) -> Jet:
         jets = [self._chunk_jet(chunk, unit) for chunk in self._chunks(cells)]
         value, first, second = (_joined([jet[k] for jet in jets]) for k in range(3))
-        return Jet(value, first, second)
+        return Jet(value + self._slack, first, second, float(self._slack.high))
 
     def _chunk_jet(self, cells: Interval, unit: float) -> tuple[Interval, ...]:
         centre = Interval.of(np.where(cells.bounded, cells.middle, 0.0))
@@ -124,7 +126,7 @@ class SmoothNetwork(Enclosed):
         def step(k: int, stage: _Stage, gaps: list[Interval]) -> Interval:
             return _gap_after(stage, slopes[k], stage.sums(gaps)[:, 0], direction * start)[:, None]
 
-        gap = self._through(Interval.of([[0.0]]), step)[0, 0]
+        gap = self._through(Interval.of([[0.0]]), step)[0, 0] + self._slack
         slope = _enclosed(slopes[-1].sums)[0]
         if not (gap.bounded and slope.bounded):
             return None
@@ -133,7 +135,7 @@ class SmoothNetwork(Enclosed):
             if start == FARTHEST
             else (self.tail(direction, FARTHEST) or Tail(gap, gap, None)).gap
         )
-        settled = far.width <= _SETTLED * (1 + far.magnitude)
+        settled = far.width - self._slack.width <= _SETTLED * (1 + far.magnitude)
         return Tail(slope, gap, (float(slopes[-1].sums[0]), float(far.middle)) if settled else None)
 
     @cached_property
