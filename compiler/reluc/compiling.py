@@ -17,6 +17,7 @@ from reluc.network import Network
 from reluc.targets import is_file_name, target_and_domain
 from reluc_core.arrays import read_dtype
 from reluc_core.compiled import Compiled
+from reluc_core.domain import Box
 from reluc_core.errors import RelucError
 from reluc_core.fit.optimal import fit_target
 from reluc_core.fit.result import Constraints, Fit
@@ -28,6 +29,7 @@ from reluc_core.targets.expr import X, substitute, variable, variables
 from reluc_core.targets.syntax import formula_text, parse_formula
 from reluc_core.topologies.lower import TOPOLOGIES
 
+_LOWERING = ("topology", "width", "optimize", "dtype", "outside", "passes")
 _METHODS = ("auto", "paper")
 _TEACHING = ("resnet", "bumps", "barron")
 
@@ -59,12 +61,14 @@ def approximate(
     method: "paper" runs Liu and Liang's Algorithm 1, for convex and concave f.
     """
     exactly_one(pieces=pieces, tol=tol)
+    function, span = target_and_domain(target, domain)
     return fit_target(
+        function,
+        span,
         pieces=None if pieces is None else read_count(pieces, "pieces", most=MAX_PIECES),
         tol=None if tol is None else read_tol(tol),
         constraints=read_constraints(relative, side, keep_range, monotone, through),
         method=read_choice(method, "method", _METHODS),
-        *target_and_domain(target, domain),
     )
 
 
@@ -133,9 +137,6 @@ def compile(
     return Network.of(compile_target(*target_and_domain(target, domain), wishes))
 
 
-_LOWERING = ("topology", "width", "optimize", "dtype", "outside", "passes")
-
-
 def _read_passes(passes: Any) -> tuple[Callable[[Graph], Graph], ...]:
     listed = tuple(passes) if isinstance(passes, Iterable) else (passes,)
     if not all(map(callable, listed)):
@@ -193,4 +194,40 @@ def _several_inputs(target: Any, domain: Any, wishes: Wishes) -> Compiled:
 def _teaching(
     target: Any, domain: Any, wishes: Wishes, lipschitz: float | None, seed: int | None
 ) -> Compiled:
-    raise NotImplementedError
+    from reluc_core.topologies.teaching.build import compile_teaching
+
+    name = wishes.topology
+    _refuse_options(wishes, name, "pieces", "tol", "neurons", "topology", "dtype")
+    source: Any
+    names: tuple[str, ...]
+    box: Box
+    if isinstance(target, Fit) and name == "resnet":
+        _refuse_options(wishes, "a finished fit", "topology", "dtype", domain=domain)
+        label = target.target.label if target.target else "a stored fit"
+        source, names, box = target, ("x",), (target.domain,)
+    else:
+        exactly_one(pieces=wishes.pieces, tol=wishes.tol, neurons=wishes.neurons)
+        source, names, box, label = _lesson_target(target, domain)
+    return compile_teaching(
+        name,
+        source,
+        names,
+        box,
+        label=label,
+        tol=wishes.tol,
+        pieces=wishes.pieces,
+        neurons=wishes.neurons,
+        dtype=wishes.dtype,
+        lipschitz=None if lipschitz is None else read_tol(lipschitz, "lipschitz"),
+        seed=None if seed is None else read_count(seed, "seed", least=0),
+    )
+
+
+def _lesson_target(target: Any, domain: Any) -> tuple[Any, tuple[str, ...], Box, str]:
+    """The target as an expression, a callable of each input or a `Target`; its box; its label."""
+    if domain is not None and _is_formula(target):
+        return parse_formula(target, None), *read_box(domain), " ".join(target.split())
+    if domain is not None and len((ranges := read_box(domain))[1]) > 1 and callable(target):
+        return target, *ranges, getattr(target, "__name__", "a callable")
+    function, span = target_and_domain(target, domain)
+    return function, ("x",), (span,), function.label

@@ -39,6 +39,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def printable(label: str) -> str:
+    """A label from a file may be of any length and hold terminal control codes."""
+    start = "".join(c if c.isprintable() else "?" for c in label[:_LONGEST_LABEL])
+    return start + "..." * (len(label) > _LONGEST_LABEL)
+
+
 def network_rows(net: Compiled) -> list[Row]:
     graph = net.graph
     rows = [("target", _target_text(net, net.claim))] if net.claim else []
@@ -59,16 +65,17 @@ def network_rows(net: Compiled) -> list[Row]:
 
 
 def saved_rows(files: "Iterable[Saved]") -> list[Row]:
-    return [
-        ("wrote", f"{file.path}: largest deviation {file.deviation:.2e} in {file.runner}")
-        for file in files
-    ]
+    return [("wrote", f"{file.path}: {_check_text(file)}") for file in files]
+
+
+def _check_text(file: "Saved") -> str:
+    if file.deviation is None:
+        return file.runner
+    return f"largest deviation {file.deviation:.2e} in {file.runner}"
 
 
 def _target_text(net: Compiled, claim: Claim) -> str:
-    # A label read from a file may hold anything, terminal control codes included.
-    label = "".join(c if c.isprintable() else "?" for c in claim.target[:_LONGEST_LABEL])
-    label += "..." * (len(claim.target) > _LONGEST_LABEL)
+    label = printable(claim.target)
     if net.box is None:
         return label
     if len(net.box) == 1:

@@ -1,12 +1,10 @@
 """Error against size and speed, for each topology."""
 
 import csv
-import tempfile
 import timeit
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, astuple, dataclass, fields, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ from reluc.report import aligned
 from reluc.targets import target_and_domain
 from reluc_core.arrays import read_dtype
 from reluc_core.compiled import Compiled
-from reluc_core.errors import CheckFailed, RelucError
+from reluc_core.errors import RelucError
 from reluc_core.fit.optimal import fit_target
 from reluc_core.fit.result import Fit
 from reluc_core.limits import MAX_PIECES
@@ -185,8 +183,6 @@ def _measure(fit: Fit, wishes: Wishes, uniform_error: float) -> SweepRow | str:
     try:
         net = compile_fit(fit, wishes)
         nanoseconds = _nanoseconds(net, fit)
-    except CheckFailed:
-        raise
     except RelucError as refusal:
         return str(refusal)
     assert net.claim is not None
@@ -206,13 +202,11 @@ def _measure(fit: Fit, wishes: Wishes, uniform_error: float) -> SweepRow | str:
 
 
 def _nanoseconds(net: Compiled, fit: Fit) -> float:
-    from reluc.saving import save
     from reluc_exporters.onnx.runtime import session
+    from reluc_exporters.onnx.write import build_model
 
     count = min(_TIMED_INPUTS, _MOST_TIMED_VALUES // max(net.graph.width, 1))
     x = np.random.default_rng(0).uniform(fit.knots[0], fit.knots[-1], (count, 1)).astype(net.dtype)
-    with tempfile.TemporaryDirectory() as folder:
-        save(net, [path := Path(folder, "net.onnx")])
-        runtime = session(path)
+    runtime = session(build_model(net), threads=1)
     feeds = {"x": x}
-    return min(timeit.repeat(lambda: runtime.run(None, feeds), number=1, repeat=4)) / count * 1e9
+    return min(timeit.repeat(lambda: runtime.run(feeds), number=1, repeat=4)) / count * 1e9

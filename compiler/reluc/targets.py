@@ -48,18 +48,21 @@ def is_file_name(target: Any) -> bool:
     return isinstance(target, os.PathLike)
 
 
+def is_network_file(target: Any) -> bool:
+    return is_file_name(target) and Path(target).suffix.lower() in _NETWORK_SUFFIXES
+
+
 def read_target(target: Any, domain: Domain | None = None) -> Target:
     """`domain` tells which pieces of a network are needed."""
     if isinstance(target, Target):
         return target
-    if is_file_name(target) and Path(target).suffix.lower() not in _NETWORK_SUFFIXES:
-        return read_table(target)
-    if is_file_name(target) or isinstance(target, Compiled):
-        from reluc.loading import as_target, load
+    if is_network_file(target) or isinstance(target, Compiled):
+        from reluc.loading import as_target
 
-        if isinstance(target, Compiled):
-            return as_target(target, domain, "a network")
-        return as_target(load(target), domain, Path(target).name)
+        label = "a network" if isinstance(target, Compiled) else Path(target).name
+        return as_target(target, domain, label)
+    if is_file_name(target):
+        return read_table(target)
     if isinstance(target, str):
         return Formula(parse_formula(target), " ".join(target.split()))
     if isinstance(target, Expr):

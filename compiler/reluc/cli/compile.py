@@ -4,7 +4,7 @@ import argparse
 from contextlib import ExitStack
 
 from reluc.cli.common import Outcome, domain_from
-from reluc.cli.options import add_target, target_from
+from reluc.cli.options import add_outputs, add_target, target_from
 from reluc_core.errors import RelucError
 
 _PASSED_ON = (
@@ -41,18 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     network("--lipschitz", help="the target's Lipschitz constant, for bumps")
     network("--seed", help="the random seed, for barron")
 
-    output = parser.add_argument_group("output").add_argument
-    output(
-        "-o",
-        "--output",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a .onnx, .json, .py or .h file to write; may be repeated",
-    )
-    output("--form", help="chain (the default), elementwise, pointwise or table")
-    output("--opset", type=int, help="the ONNX opset (default 13)")
-    output("--plot", metavar="FILE", help="draw the fit and its error")
+    add_outputs(parser)
+    parser.add_argument("--plot", metavar="FILE", help="draw the fit and its error")
 
 
 def run(args: argparse.Namespace) -> Outcome:

@@ -1,4 +1,4 @@
-"""The options that say what to fit, shared by `compile` and `sweep`."""
+"""The options that several subcommands take."""
 
 import argparse
 from typing import Any
@@ -15,9 +15,27 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dtype", default="float32", help="float16, float32 (the default) or float64"
     )
+    add_table_options(parser)
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
     table = parser.add_argument_group("a CSV target")
     table.add_argument("--columns", nargs=2, metavar=("X", "Y"), help="by name, or number from 1")
     table.add_argument("--decimal", metavar="MARK", help='"." or ",", for numbers such as 1,234')
+
+
+def add_outputs(parser: argparse.ArgumentParser) -> None:
+    output = parser.add_argument_group("output").add_argument
+    output(
+        "-o",
+        "--output",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a .onnx, .json, .py or .h file to write; may be repeated",
+    )
+    output("--form", help="chain (the default), elementwise, pointwise or table")
+    output("--opset", type=int, help="the ONNX opset (default 13)")
 
 
 def target_from(args: argparse.Namespace) -> Any:

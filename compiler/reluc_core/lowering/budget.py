@@ -13,6 +13,8 @@ _BRACKET = 0.002
 _LOOK_AHEAD = 3
 # Pieces are dropped by this factor at a time while rounding outweighs what they gain.
 _RETREAT = 0.75
+# Pieces grow as about this power of the neurons, where that is not 1.
+_GROWTH = {"compact": 2, "sawtooth": 8}
 
 
 def within_budget(fits: Fits, topology: str, neurons: int) -> Candidate:
@@ -20,18 +22,15 @@ def within_budget(fits: Fits, topology: str, neurons: int) -> Candidate:
         return Candidate(fits.get(pieces=pieces), topology, fits.wishes)
 
     fewest = _fewest_pieces(fits)
-    smallest = candidate(1 << (fewest - 1).bit_length() if topology == "sawtooth" else fewest)
+    smallest = candidate(fewest)
     if smallest.neurons > neurons:
         raise RelucError(
             f"{neurons} is too few neurons: the smallest {topology} network for this function "
             f"has {smallest.neurons}; allow at least that many"
         )
-    if topology == "sawtooth":
-        best = current = _deepest_sawtooth(fits, smallest, neurons)
-    else:
-        best = current = _most_pieces(fits, smallest, fewest, neurons)
+    best = current = _most_pieces(fits, smallest, fewest, neurons)
     while current.fit.error < min(best.error, current.sealed.stray * 4):
-        fewer = int(current.fit.pieces * (0.5 if topology == "sawtooth" else _RETREAT))
+        fewer = int(current.fit.pieces * _RETREAT)
         if fewer < fewest:
             break
         current = candidate(fewer)
@@ -57,15 +56,6 @@ def _saturated(candidate: Candidate) -> bool:
     return candidate.fit.error <= candidate.resolution / 4
 
 
-def _deepest_sawtooth(fits: Fits, best: Candidate, neurons: int) -> Candidate:
-    while not _saturated(best) and 2 * best.fit.pieces <= MAX_PIECES:
-        deeper = Candidate(fits.get(pieces=2 * best.fit.pieces), best.topology, fits.wishes)
-        if deeper.neurons > neurons or deeper.fit.pieces != 2 * best.fit.pieces:
-            break
-        best = deeper
-    return best
-
-
 def _most_pieces(fits: Fits, best: Candidate, low: int, neurons: int) -> Candidate:
     """Search between `low` pieces, which are affordable, and a count that is not."""
 
@@ -79,9 +69,8 @@ def _most_pieces(fits: Fits, best: Candidate, low: int, neurons: int) -> Candida
     high = MAX_PIECES + 1
     while high - low > max(1, _BRACKET * low) and not _saturated(best):
         if high > MAX_PIECES:
-            # Neurons grow at least as the square root of the pieces, and the error falls as
-            # their square; a modest overshoot gives a narrow bracket.
-            room = (neurons / max(best.neurons, 1)) ** (2 if best.topology == "compact" else 1)
+            # The error falls as the square of the pieces. A modest overshoot brackets well.
+            room = (neurons / max(best.neurons, 1)) ** _GROWTH.get(best.topology, 1)
             useful = 2 * math.sqrt(best.fit.error / best.resolution) if best.resolution else 8
             pieces = min(int(low * min(room, useful, 16) * 1.02) + 1, MAX_PIECES)
         else:

@@ -10,7 +10,6 @@ from reluc_core.compiled import Compiled
 from reluc_core.domain import Domain
 from reluc_core.errors import RelucError
 from reluc_core.fit.result import Fit
-from reluc_core.limits import MAX_PIECES
 from reluc_core.lowering.budget import within_budget
 from reluc_core.lowering.candidate import Candidate, Wishes
 from reluc_core.lowering.fits import Fits
@@ -41,7 +40,7 @@ def compile_target(target: Target, domain: Domain, wishes: Wishes) -> Compiled:
         return _finish(min(tried, key=lambda option: (option.error, option.neurons)), tried)
     assert wishes.tol is not None
     fit = _first_fit(fits, wishes.tol)
-    tried = _each(_topologies(wishes, fits), lambda name: _holding(fits, fit, name))
+    tried = _each(_topologies(wishes, fits), lambda name: Candidate(fit, name, wishes))
     return _meet_tolerance(tried, wishes.tol, fits)
 
 
@@ -67,7 +66,8 @@ def _topologies(wishes: Wishes, fits: Fits | None = None) -> list[str]:
         return ["fixed-width"]
     if not wishes.optimize:
         return ["fixed-depth"]
-    quadratic = fits is None or (wishes.pieces is None and fits.is_quadratic)
+    # A given fit of the wrong shape is refused by sawtooth itself; a search has to ask first.
+    quadratic = not (fits and wishes.neurons) or fits.is_quadratic
     return ["fixed-depth", "compact", *["sawtooth"] * quadratic]
 
 
@@ -84,19 +84,6 @@ def _each(topologies: Iterable[str], make: Callable[[str], Candidate]) -> list[C
     if not candidates:
         raise refusals[0]
     return candidates
-
-
-def _holding(fits: Fits, fit: Fit, topology: str) -> Candidate:
-    """The fit in the topology, with its pieces raised to a count that the topology can hold."""
-    if topology == "sawtooth":
-        pieces = 1 << (fit.pieces - 1).bit_length()
-        if pieces > MAX_PIECES:
-            raise RelucError(
-                f"sawtooth would need {pieces:,} pieces, over the limit of {MAX_PIECES:,}; "
-                "use topology compact or a larger tolerance"
-            )
-        fit = fits.get(pieces=pieces)
-    return Candidate(fit, topology, fits.wishes)
 
 
 def _cheapest(tried: list[Candidate], good: Callable[[Candidate], bool]) -> Candidate | None:
@@ -145,7 +132,7 @@ def _meet_tolerance(tried: list[Candidate], tol: float, fits: Fits | None) -> Co
 
 def _with_room(fits: Fits, topology: str, tol: float) -> list[Candidate]:
     try:
-        return _each([topology], lambda name: _holding(fits, fits.get(tol=tol), name))
+        return _each([topology], lambda name: Candidate(fits.get(tol=tol), name, fits.wishes))
     except RelucError:
         return []  # a table's floor, or the limit on pieces, leaves no room
 

@@ -1,6 +1,7 @@
 """The x and y columns of a CSV file, as people save them."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -16,7 +17,8 @@ from reluc_core.targets.csv_numbers import decimal_mark, is_number, numbers_in, 
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 # The layout is judged from this many rows, which leaves room for an instrument's preamble.
 _SAMPLE_ROWS = 1000
-_MISSING = {"nan", "inf", "-inf", "na", "n/a", "#n/a", "null", "none"}
+# What programs and spreadsheets write where a number should be: such a row is data, and is refused.
+_is_missing = re.compile(r"(?i:nan|[+-]?inf|n/?a|null|none)|#N/A|#[A-Z/0]+[!?]").fullmatch
 
 Row = tuple[int, list[str]]  # its line number, from 1, and its cells
 
@@ -27,6 +29,11 @@ class _Layout:
     header: list[str]  # empty if there is none
     first_line: int  # where the data begin, from 1
     sample: list[list[str]]  # the first rows of data
+
+    @property
+    def doubtful_marks(self) -> str:
+        """The marks that may group thousands. Where semicolons part columns, a point often does."""
+        return ",." if self.delimiter == ";" else ","
 
 
 def read_columns(
@@ -55,12 +62,12 @@ def _rows(lines: list[str], delimiter: str, first_line: int = 1) -> Iterator[Row
     for cells in reader:
         while cells and not cells[-1].strip():
             cells.pop()
-        if cells and not (cells[0].startswith("#") and cells[0].lower() not in _MISSING):
+        if cells and not (cells[0].startswith("#") and not _is_missing(cells[0])):
             yield reader.line_num + first_line - 1, cells
 
 
 def _count_numbers(cells: list[str]) -> int:
-    return sum(is_number(cell) or cell.strip().lower() in _MISSING for cell in cells)
+    return sum(is_number(cell) or bool(_is_missing(cell.strip())) for cell in cells)
 
 
 def _find_layout(lines: list[str]) -> _Layout:
@@ -141,6 +148,9 @@ def _plain_values(
     lines: list[str], layout: _Layout, x: int, y: int, decimal: str | None
 ) -> tuple[Floats, Floats] | None:
     """NumPy reads a body of nothing but plain numbers ten times faster; None for any other."""
+    seen = [cell.strip() for row in layout.sample for cell in row]
+    if "." in layout.doubtful_marks and not (decimal or decimal_mark(seen)):
+        return None
     try:
         delimiter = layout.delimiter.strip(" ") or None
         body = lines[layout.first_line - 1 :]
@@ -168,21 +178,27 @@ def _values(
         for column, k in zip(columns, (x, y), strict=True):
             column.append(tidy(cells[k]) if k < len(cells) else "")
     marks = [decimal or decimal_mark(column) for column in columns]
+    if not any(marks):
+        for column in columns:
+            _refuse_doubt(column, places, layout.doubtful_marks)
     first, second = (
-        _column_values(column, own or other, places, _name(layout, k))
+        _column_values(column, own or other or ".", places, _name(layout, k))
         for column, k, own, other in zip(columns, (x, y), marks, marks[::-1], strict=True)
     )
     return first, second
 
 
-def _column_values(cells: list[str], decimal: str | None, places: list[int], name: str) -> Floats:
-    for line, cell in zip(places, cells if decimal is None else (), strict=False):
-        if "," in cell and is_number(cell):
+def _refuse_doubt(cells: list[str], places: list[int], marks: str) -> None:
+    for line, cell in zip(places, cells, strict=True):
+        if any(mark in cell for mark in marks) and is_number(cell):
             raise RelucError(
-                f"{cell!r} in row {line} may have a decimal comma or a thousands separator; say "
+                f"the mark in {cell!r} in row {line} may be decimal or may group thousands; say "
                 "which mark is decimal with --decimal or reluc.read_table(path, decimal=...)"
             )
-    values = numbers_in(cells, decimal or ".")
+
+
+def _column_values(cells: list[str], decimal: str, places: list[int], name: str) -> Floats:
+    values = numbers_in(cells, decimal)
     if len(bad := np.flatnonzero(~np.isfinite(values))):
         cell = cells[bad[0]]
         rule = f"with {decimal!r} as its decimal mark, like the others" if is_number(cell) else ""
