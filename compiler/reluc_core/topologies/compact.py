@@ -31,7 +31,7 @@ from reluc_core.topologies.packing import packings
 from reluc_core.topologies.request import Request
 from reluc_core.topologies.symmetry import Symmetry, find_symmetry
 
-# Past bearable noise, each neuron spent has to cut it by this factor; this many cuts buy any number.
+# Past bearable noise, a neuron spent has to cut it by this factor; this many cuts buy any number.
 _GAIN_A_NEURON, _MOST_WEIGHED_NEURONS = 2, 3
 # From this many knots on, half of them take fewer neurons than all, gates included.
 _SYMMETRY_ALWAYS_PAYS = 128
@@ -147,7 +147,7 @@ class Plan:
     def _shared_layer(
         self, chain: Chain, hinges: Floats, body: Floats, signals: list[_Signal]
     ) -> list[_Signal]:
-        """Add the shared neurons; return each signal plus the body, after the flip's gate if any."""
+        """Add the shared neurons; return the flip's gate, if any, then each signal plus body."""
         part, blocks = self._part, self.blocks
         quiet_left = self.frame.centre > len(self.frame.knots) / 2
         shared = share(part.knots, part.bends, blocks, quiet_left)

@@ -33,11 +33,13 @@ from reluc_core.topologies.frames import Frame, anchorable, as_rows, bearable_no
 from reluc_core.topologies.packing import furthest
 from reluc_core.topologies.request import Request
 
-DEFAULT_WIDTH = 5
+PAPER_WIDTH = 5
 # With up to this many knots, a tail is rounded too few times to need a lane to itself.
 _FEW_KNOTS = 3
 # With fewer hinges a layer, two layers of blocks hold no more than two of a cascade.
 _HINGES_FOR_BLOCKS = 3
+# With just that many they gain a tenth at best, which past this many knots is not worth the search.
+_MANY_KNOTS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +72,14 @@ class _Narrow(ABC):
         return [tail_lane(part, dtype) or level for part in (parts if self.apart else [shape])]
 
     @property
+    def _idle(self) -> bool:
+        """Whether the running sum is still zero in the second layer, and so needs no neuron."""
+        return not self.shape.right_slope and (self.apart or not self.shape.left_slope)
+
+    @property
     def _lane_neurons(self) -> int:
-        """The neurons in the first layer and in lanes. With flat tails, the second has no lane."""
-        flat = not self.shape.right_slope and (self.apart or not self.shape.left_slope)
-        return 1 + bool(self.shape.left_slope) + len(self._lanes) * (self.depth - 1) - flat
+        """The neurons in the first layer and in lanes."""
+        return 1 + bool(self.shape.left_slope) + len(self._lanes) * (self.depth - 1) - self._idle
 
     @property
     @abstractmethod
@@ -100,7 +106,7 @@ class Cascade(_Narrow):
 
     @property
     def depth(self) -> int:
-        return 1 + math.ceil((len(self.shape.knots) - 1) / self.hinges)
+        return 1 + max(math.ceil((len(self.shape.knots) - 1 - self._idle) / self.hinges), 1)
 
     @property
     def neurons(self) -> int:
@@ -113,10 +119,10 @@ class Cascade(_Narrow):
         # Each running sum is the body from some knot on, and runs straight left of that.
         span = span_of(np.append(body, body[-1] + np.cumsum(weights * reach)))
         lead, sums = self._begin(chain)
-        own = slice(self.hinges)
+        own = slice(self.hinges + self._idle)
         units, sums = chain.hinges(reach[own], lead, *self._cargo(sums, None))
         sums[0] = shifted(sums[0] + weights[own] @ units, body[-1])
-        for first in range(self.hinges, len(reach), self.hinges):
+        for first in range(own.stop, len(reach), self.hinges):
             own, scale = slice(first, first + self.hinges), units[-1].max()
             rows = shifted(units[[-1] * len(reach[own])], reach[own] - reach[first - 1])
             units, sums = chain.layer(rows / scale, *self._cargo(sums, span))
@@ -134,6 +140,7 @@ class _Group(NamedTuple):
     span: Floats  # of the running sum
 
 
+@dataclass(frozen=True, eq=False)
 class Strip(_Narrow):
     """Groups of knots from the first on, each with hinges anchored at its own start.
 
@@ -141,18 +148,24 @@ class Strip(_Narrow):
     holds about width^2 / 2 knots in blocks.
     """
 
+    runs_on: float = 0.0  # a right tail that is not in the shape, made from that lane instead
+
     @property
     def hinges(self) -> int:
         return self.width - len(self._lanes) - 1
 
+    @property
+    def paired(self) -> bool:
+        """Whether to try blocks. They leave a rest in the sum that a relative error cannot bear."""
+        needed = _HINGES_FOR_BLOCKS + (len(self.shape.knots) > _MANY_KNOTS)
+        return self.hinges >= needed and not self.request.relative
+
     @cached_property
     def _blocks(self) -> list[Blocks]:
         bends, found, first = self.shape.bends, [], 0
-        # Blocks leave a large rest in the running sum, which a relative error cannot bear.
-        paired = self.hinges >= _HINGES_FOR_BLOCKS and not self.request.relative
         while (left := len(bends) - 1 - first) > 0:
             blocks = Blocks(np.arange(min(left, self.hinges) + 1), 0, 0)
-            if paired and left > self.hinges:
+            if self.paired and left > self.hinges:
                 shared = furthest(
                     self.shape.knots[first:], bends[first:], self.hinges, self.request.dtype
                 )
@@ -167,11 +180,13 @@ class Strip(_Narrow):
 
     @property
     def neurons(self) -> int:
-        leads = sum(1 + bool(blocks.shared) for blocks in self._blocks[:-1])
+        leads = sum(
+            1 + bool(blocks.shared) for blocks in self._blocks[: None if self.runs_on else -1]
+        )
         return self._lane_neurons + leads + sum(blocks.neurons - 1 for blocks in self._blocks)
 
     def _groups(self, body: Floats) -> Iterator[_Group]:
-        """After each group the running sum is the body up to its last knot, shifted to end right."""
+        """The running sum is the body up to the latest knot, lifted to end on its last value."""
         knots, bends, first = self.shape.knots, self.shape.bends, 0
         passed = np.array([np.minimum.accumulate(body), np.maximum.accumulate(body)]).T
         for blocks in self._blocks:
@@ -193,7 +208,7 @@ class Strip(_Narrow):
         for k, (frame, shared, rest, _) in enumerate(groups):
             reach = frame.knots[1:] - frame.knots[0]
             # The next group's ramp, relu(lead - reach[-1]), is the last hinge facing the other way.
-            onward = k + 1 < len(groups)
+            onward = k + 1 < len(groups) or bool(self.runs_on)
             facing = np.append(np.ones(len(reach)), [-1.0] * onward)
             units, sums = chain.hinges(
                 facing * np.append(reach, [reach[-1]] * onward),
@@ -208,7 +223,7 @@ class Strip(_Narrow):
                 units, carried = chain.layer(rows, *self._cargo(sums, span), *ahead)
                 sums, lead = carried[: len(sums)], carried[-1]
                 sums[0] = sums[0] + shared.signs @ units
-        return chain.finish(np.sum(sums, axis=0), mirrored=self.mirrored)
+        return chain.finish(np.sum(sums, axis=0) + self.runs_on * lead, mirrored=self.mirrored)
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,15 +256,16 @@ class Composed:
 
 def plan_fixed_width(shape: Polyline, request: Request) -> Cascade | Strip | Composed:
     """The shallowest of the three that rounds little."""
-    width = request.width or DEFAULT_WIDTH
+    width = request.width or PAPER_WIDTH
     cascade, noise = _oriented(anchorable(shape, request), request, width)
     quiet = noise <= bearable_noise(shape, request)
     strip = Strip(cascade.shape, request, width, cascade.mirrored)
+    if strip.apart and request.domain.finite:
+        level = replace(strip.shape, right_slope=0)
+        strip = replace(strip, shape=level, runs_on=strip.shape.right_slope)
     if strip.hinges > 0:
-        could_be_shallower = strip.hinges >= _HINGES_FOR_BLOCKS
-        if quiet and (not could_be_shallower or cascade.depth <= strip.depth):
-            return cascade
-        return strip
+        shallower = strip.paired and (strip.depth, strip.neurons) < (cascade.depth, cascade.neurons)
+        return strip if shallower or not quiet else cascade
     inner, tails = shape.slopes[1:-1], shape.slopes[[0, -1]]
     monotone = inner.all() and (np.sign(shape.slopes) * np.sign(inner[0]) >= 0).all()
     endless = (np.isinf(request.domain) & (tails != 0)).any() and len(shape.knots) > _FEW_KNOTS

@@ -76,7 +76,7 @@ class Frame:
         return np.concatenate([np.diff(on_right), np.diff(on_left), bias], axis=-1)
 
     def noise(self, shape: Polyline, request: Request) -> float:
-        """About how much the polyline rounds with these anchors and a hinge at each of its knots."""
+        """About how much the polyline rounds with these anchors and a hinge at every knot."""
         centre = int(np.searchsorted(shape.knots, self.knots[self.centre]))
         parts = [(shape, centre)]
         if self.from_ends:
@@ -93,7 +93,7 @@ class Frame:
 
 
 def first_ramps(shape: Polyline, frame: Frame, mirrored: bool) -> list[Ramp]:
-    """The first layer of a network for the polyline; `mirrored` makes the frame serve both sides."""
+    """The first layer of a network for the polyline. A `mirrored` frame serves both sides."""
     other = [Ramp(-1, float(frame.knots[0]))] if mirrored else []
     return list(dict.fromkeys([*frame.hinges, *other, *frame.tails(shape)]))
 

@@ -6,11 +6,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from reluc_core.errors import RelucError
-from reluc_core.ir.check import find_flaw
+from reluc_core.ir.check import check_well_formed
 from reluc_core.ir.graph import Graph
+from reluc_core.passes.dying import choose_centre, dying_hinges
 from reluc_core.polyline import Polyline
+from reluc_core.topologies import paper
 from reluc_core.topologies.compact import plan_compact
-from reluc_core.topologies.fixed_width import plan_fixed_width
+from reluc_core.topologies.fixed_width import PAPER_WIDTH, plan_fixed_width
 from reluc_core.topologies.request import Lowered, Request
 from reluc_core.topologies.sawtooth import plan_sawtooth
 from reluc_core.topologies.shallow import Shallow
@@ -18,10 +20,13 @@ from reluc_core.topologies.shallow import Shallow
 __all__ = ["TOPOLOGIES", "Lowered", "Request", "lower", "neuron_count"]
 
 TOPOLOGIES = ("fixed-depth", "fixed-width", "shallow", "compact", "sawtooth")
-_PAPERS = TOPOLOGIES[:2]
+
+_PAPERS = {"fixed-depth": paper.fixed_depth, "fixed-width": paper.fixed_width}
+# Past this many knots the paper's fixed-width network is slow to optimise, and never the smaller.
+_MOST_KNOTS_FOR_PASSES = 4096
 
 
-class Plan(Protocol):
+class _Plan(Protocol):
     """A network that is decided but not built."""
 
     @property
@@ -40,67 +45,108 @@ class _Straight(NamedTuple):
         return Graph.chain([([[self.shape.left_slope]], [self.shape(0.0)])])
 
 
-_PLANNERS: dict[str, Callable[[Polyline, Request], Plan]] = {
+_PLANNERS: dict[str, Callable[[Polyline, Request], _Plan]] = {
     "fixed-width": plan_fixed_width,
     "shallow": Shallow,
     "compact": plan_compact,
     "sawtooth": plan_sawtooth,
-    "fixed-depth": plan_compact,
 }
 
 
 def lower(shape: Polyline, topology: str, request: Request) -> Lowered:
     """A plain chain that equals the polyline on the whole line, its weights not yet rounded."""
-    _check(shape, topology, request)
     with np.errstate(all="ignore"):
-        graph = _plan(shape, topology, request).build()
-    if flaw := find_flaw(graph):
-        raise RelucError(
-            f"the {topology} network for this function has {flaw}, since its slopes are at the "
-            "limit of float64; rescale the function"
-        )
+        _check(shape, topology, request)
+        if _starts_from_paper(shape, topology, request):
+            return _from_paper(shape, topology, request)
+        graph = _sound(_plan(shape, topology, request).build())
     return Lowered(graph, topology != "shallow", (("lower", graph.neurons),))
 
 
 def neuron_count(shape: Polyline, topology: str, request: Request) -> int:
-    """The neurons that `lower` would give, or its refusal, without building the network."""
-    _check(shape, topology, request)
+    """The neurons that `lower` would give, or its refusal, without building the network.
+
+    Where passes run they may find a few more to remove.
+    """
     with np.errstate(all="ignore"):
-        return _plan(shape, topology, request).neurons
+        _check(shape, topology, request)
+        pieces, tails = len(shape.knots) - 1, int(np.count_nonzero(shape.slopes[[0, -1]]))
+        if topology in _PAPERS and not request.optimize:
+            return 20 * pieces if topology == "fixed-width" and pieces else 3 * pieces + 2 * tails
+        if topology != "fixed-depth":
+            return _plan(shape, topology, request).neurons
+        stable = dying_hinges(shape, choose_centre(shape, request.dtype, request.relative))
+        return sum(stable.sides) + len(stable.offsets) + tails * bool(len(stable.offsets))
 
 
-def _check(shape: Polyline, topology: str, request: Request) -> None:
-    if topology not in TOPOLOGIES:
-        raise RelucError(f"there is no topology {topology!r}; use one of {', '.join(TOPOLOGIES)}")
-    if request.width is not None and topology != "fixed-width":
-        raise RelucError(
-            f"the {topology} topology sets its own width; use topology fixed-width for a width "
-            f"of {request.width}, or leave the width out"
-        )
-    if request.width is not None and request.width < 2:
-        raise RelucError(f"a width of {request.width} is too narrow; use a width of at least 2")
-    if not request.domain.finite and (
-        topology == "shallow" or (topology in _PAPERS and not request.optimize)
-    ):
-        what, way = (
-            ("shallow", "topology compact or auto")
-            if topology == "shallow"
-            else (f"unoptimised {topology}", "the optimised network")
-        )
-        raise RelucError(
-            f"the {what} network subtracts terms that grow with |x|, so no error bound holds on "
-            f"{request.domain}; give a finite domain, or use {way}"
-        )
-    with np.errstate(all="ignore"):
-        if not np.isfinite(shape.bends).all():
-            raise RelucError("the function's slopes overflow float64; rescale it")
+def _starts_from_paper(shape: Polyline, topology: str, request: Request) -> bool:
+    if topology == "fixed-width" and request.optimize:
+        return request.width is None and len(shape.knots) <= _MOST_KNOTS_FOR_PASSES
+    return topology in _PAPERS
 
 
-def _plan(shape: Polyline, topology: str, request: Request) -> Plan:
+def _from_paper(shape: Polyline, topology: str, request: Request) -> Lowered:
+    graph = _sound(_PAPERS[topology](shape))
+    lowered = (("lower", graph.neurons),)
+    if not request.optimize:
+        return Lowered(graph, False, lowered)
+    from reluc_core.passes.pipeline import optimizing_passes, run_passes
+
+    width = PAPER_WIDTH if topology == "fixed-width" else None
+    passes = optimizing_passes(width, dtype=request.dtype, relative=request.relative)
+    graph, steps = run_passes(graph, passes)
+    if width:
+        # A general schedule rounds a sloped tail anew in every layer, and leaves lanes idle.
+        plan = _plan(shape, topology, request)
+        if plan.neurons < graph.neurons or shape.left_slope or shape.right_slope:
+            graph = _sound(plan.build())
+            steps += (("repack", graph.neurons),)
+    return Lowered(graph, True, lowered + steps)
+
+
+def _plan(shape: Polyline, topology: str, request: Request) -> _Plan:
     bent = np.flatnonzero(shape.bends)
     if not len(bent):
         return _Straight(shape)
     if len(bent) < len(shape.knots):
         shape = Polyline(shape.knots[bent], shape.values[bent], shape.left_slope, shape.right_slope)
-    # One bend is a ramp or two, which every topology can be.
+    # A single bend is a ramp or two, which every topology can be.
     return _PLANNERS[topology if len(bent) > 1 else "shallow"](shape, request)
+
+
+def _check(shape: Polyline, topology: str, request: Request) -> None:
+    if topology not in TOPOLOGIES:
+        raise RelucError(f"there is no topology {topology!r}; use one of {', '.join(TOPOLOGIES)}")
+    raw = topology in _PAPERS and not request.optimize
+    if request.width is not None:
+        _check_width(request.width, topology, raw)
+    if not request.domain.finite and (raw or topology == "shallow"):
+        raise RelucError(
+            f"the {'unoptimised ' * raw}{topology} network subtracts terms that grow with |x|, so "
+            f"no error bound holds on {request.domain}; give a finite domain, or "
+            + ("let it be optimised" if raw else "use topology auto")
+        )
+    if not np.isfinite(shape.bends).all():
+        raise RelucError("the function's slopes overflow float64; rescale the function or x")
+
+
+def _check_width(width: int, topology: str, raw: bool) -> None:
+    if topology != "fixed-width":
+        raise RelucError(
+            f"the {topology} topology sets its own width; use topology fixed-width for a width of "
+            f"{width}, or leave the width out"
+        )
+    if width < 2:
+        raise RelucError(f"a width of {width} is too narrow for a curve; use a width of at least 2")
+    if raw and width < PAPER_WIDTH:
+        raise RelucError(
+            f"the unoptimised fixed-width network has a width of {PAPER_WIDTH}, which is over "
+            f"{width}; use a width of {PAPER_WIDTH}, or let it be optimised"
+        )
+
+
+def _sound(graph: Graph) -> Graph:
+    """Finite slopes can still overflow when they are added up or multiplied by a length."""
+    if not (np.isfinite(graph.weight.data).all() and np.isfinite(graph.bias).all()):
+        raise RelucError("the network's weights overflow float64; rescale the function or x")
+    return check_well_formed(graph, after="lowering")

@@ -111,7 +111,7 @@ def _fold(
     total = total._replace(row=total.row - bend * (fold - 1) / 2 * distance)
     # The last fold has no use for d itself.
     turns = np.arange(len(folds) == 1, fold)
-    rows = shifted(np.tile(distance, (len(turns), 1)), -piece * cell * turns)
+    rows = shifted(np.tile(distance, (len(turns), 1)), -piece * cell * turns.astype(np.float64))
     units, (carried,) = chain.layer(rows, total)
     return carried + (bend * (turns > 0)) @ units, np.where(turns, 2 * (-1) ** turns, 1) @ units
 
