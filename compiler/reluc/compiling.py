@@ -1,7 +1,6 @@
 """`approximate` and `compile`: check the arguments, and send each request down its road."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from reluc.arguments import (

@@ -56,7 +56,7 @@ def staged(*paths: PathLike) -> Iterator[list[Path]]:
 
 
 def _settle(draft: Path, final: Path) -> None:
-    """Get the draft onto the disk, where a lack of room shows, with the mode of what it replaces."""
+    """Get the draft onto the disk, where lack of room shows, with the mode of what it replaces."""
     with draft.open("rb+") as file:
         os.fsync(file.fileno())
     if final.exists():

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
-from support.runtime import run_file
 
 import reluc
+from support.runtime import run_file
 
 TABLE_1 = [("exp(x)", (0, 1)), ("x^2", (-1, 1)), ("x^3", (0, 1))]
 ACTIVATIONS = {

@@ -20,7 +20,7 @@ class Parser(argparse.ArgumentParser):
 
     def _parse_optional(self, arg_string: str) -> Any:
         # argparse takes "-inf", "-1e-3" and "-x^2" for unknown options and has no setting for it.
-        if not arg_string.startswith("--") and arg_string[:2] not in self._option_string_actions:
+        if not arg_string.startswith(("--", "-o")) and arg_string != "-h":
             return None
         return super()._parse_optional(arg_string)
 
