@@ -29,7 +29,7 @@ class Trial:
     expected: Floats  # [N, outputs], like the next two
     low: Floats
     high: Floats
-    in_domain: Mask  # [N]
+    reported: Mask  # [N]: in the domain, and not on a sloped tail, where rounding grows with x
 
 
 def trial_of(net: Compiled) -> Trial:
@@ -54,7 +54,7 @@ def judge(trial: Trial, forward: Forward, dtype: str, label: str) -> float:
         )
     if not np.isnan(of_nan).all():
         raise CheckFailed(f"{label} turns NaN into {of_nan[0]}, so nothing was written")
-    return float(np.abs(y[trial.in_domain] - trial.expected[trial.in_domain]).max(initial=0.0))
+    return float(np.abs(y[trial.reported] - trial.expected[trial.reported]).max(initial=0.0))
 
 
 def _against_graph(net: Compiled) -> Trial:
@@ -88,7 +88,8 @@ def _against_fit(net: Compiled, fit: Fit, claim: Claim) -> Trial:
         low, high = expected - allowed, expected + allowed
     floor, ceiling = _walls(fit, x[inside], on_tail[inside])
     low[inside], high[inside] = np.maximum(low[inside], floor), np.minimum(high[inside], ceiling)
-    return Trial(x[:, None], expected[:, None], low[:, None], high[:, None], inside)
+    reported = inside & (on_tail == 0)
+    return Trial(x[:, None], expected[:, None], low[:, None], high[:, None], reported)
 
 
 def _outside_probes(net: Compiled, fit: Fit) -> Floats:

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from reluc_core.arrays import Mask
 from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
 
@@ -42,6 +43,10 @@ def dense_size(graph: Graph) -> int:
 def arithmetic_type(dtype: str) -> str:
     """The format that code computes in: C99 has no float16, and NumPy only emulates it."""
     return np.promote_types(dtype, np.float32).name
+
+
+def relu_units(graph: Graph) -> Mask:
+    return np.repeat([kind == "relu" for kind in graph.activations], graph.sizes)
 
 
 def terms(graph: Graph) -> csr_array:

@@ -113,10 +113,10 @@ class Lookup:
         return shape, float(stray + clipped + 4 * epsilon("float64") * np.abs(lines).max())
 
 
-def lookup_of(net: Compiled) -> Lookup:
-    """The table of a network with one input and one output."""
+def lookup_of(net: Compiled, inputs: str | None = None) -> Lookup:
+    """The table of a scalar network, exact for numbers of the dtype `inputs`, or of its own."""
     require_scalar(net.graph, "table")
-    knots, values, slopes = _lines(_shape(net), arithmetic_type(net.dtype))
+    knots, values, slopes = _lines(_shape(net), arithmetic_type(inputs or net.dtype))
     scale = _choose_scale(knots)
     cells = _cells(knots, scale)
     return Lookup(knots, values, slopes, scale, _owners(cells), _steps(cells), _inner_range(net))

@@ -18,6 +18,7 @@ _VALUES_A_CHUNK = 2**17
 _CHUNK_LIMITS = (16, 16384)
 # Python compiles a literal at several hundred bytes a number, so long arrays are given as text.
 _LONGEST_LITERAL = 4096
+_LONGEST_INLINE = 64  # characters
 
 _MODULE = '''\
 """{title}, written by reluc. Call `forward(x)`."""
@@ -127,7 +128,9 @@ _SEARCH = """\
 def write(net: Compiled, path: Path, form: str) -> None:
     graph, arithmetic = net.graph, arithmetic_type(net.dtype)
     if form == "table":
-        title, widest, body = "A piecewise-linear function as a table", 1, _table(lookup_of(net))
+        # Callers pass float64 to a float32 network, and knots rounded to float32 would miss those.
+        arithmetic = "float64"
+        title, widest, body = "A piecewise-linear function", 1, _table(lookup_of(net, arithmetic))
     else:
         title, widest, body = "A ReLU network", max(graph.sizes), _network(graph, arithmetic)
     forward = _SCALAR_FORWARD if is_scalar(graph) else _ROWS_FORWARD
@@ -191,4 +194,7 @@ def _array(values: AnyArray, indent: str = "") -> str:
         width = values.shape[1]
         rows = (words[k : k + width] for k in range(0, len(words), width))
         words = [f"[{wrapped(row, ', ', inner + ' ')}]" for row in rows]
-    return f"np.array([\n{inner}{wrapped(words, ', ', inner)},\n{indent}], {dtype})"
+    items = wrapped(words, ", ", inner)
+    if "\n" in items or len(items) > _LONGEST_INLINE:
+        items = f"\n{inner}{items},\n{indent}"
+    return f"np.array([{items}], {dtype})"

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from reluc_core.arrays import AnyArray
 from reluc_core.compiled import Compiled
 from reluc_core.errors import CheckFailed
 from reluc_exporters.c.names import identifier
-from reluc_exporters.c.write import real_type
+from reluc_exporters.c.text import real_type
 from reluc_exporters.forms import arithmetic_type
 
 # The header gets a translation unit of its own, so that no library name can meet the header's.
@@ -38,12 +39,15 @@ int main(void)
 
 def find_compiler() -> str | None:
     """The first C compiler on the path that can build a program which runs here."""
-    for compiler in filter(None, map(shutil.which, ("cc", "gcc", "clang"))):
-        with tempfile.TemporaryDirectory(prefix="reluc-") as folder:
-            Path(folder, "main.c").write_text("#include <stdio.h>\nint main(void) { return 0; }\n")
-            if _build_and_run(compiler, folder, "main.c") is None:
-                return compiler
-    return None
+    found = map(shutil.which, ("cc", "gcc", "clang"))
+    return next((compiler for compiler in found if compiler and _works(compiler)), None)
+
+
+@cache
+def _works(compiler: str) -> bool:
+    with tempfile.TemporaryDirectory(prefix="reluc-") as folder:
+        Path(folder, "main.c").write_text("#include <stdio.h>\nint main(void) { return 0; }\n")
+        return _build_and_run(compiler, folder, "main.c") is None
 
 
 def run_header(compiler: str, header: Path, net: Compiled, x: AnyArray) -> AnyArray:

@@ -5,7 +5,7 @@ import numpy as np
 from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
 from reluc_core.limits import MAX_ONNX_BYTES, MAX_POINTWISE_WEIGHTS
-from reluc_exporters.forms import arithmetic_type, dense_size, smaller_way, terms
+from reluc_exporters.forms import arithmetic_type, dense_size, relu_units, smaller_way, terms
 from reluc_exporters.onnx.nodes import Nodes
 
 # More than the nodes, names and tensor headers of a layer take.
@@ -44,7 +44,7 @@ def pointwise_layers(nodes: Nodes, graph: Graph, dtype: str, x: str) -> str:
             f"than its limit of {MAX_POINTWISE_WEIGHTS:,}; use the elementwise or table form"
         )
     values = [x]
-    for unit, bias in enumerate(graph.bias):
+    for unit, (bias, is_relu) in enumerate(zip(graph.bias, relu_units(graph), strict=True)):
         row = slice(*weight.indptr[unit : unit + 2])
         products = [
             (values[j], w) for j, w in zip(weight.indices[row], weight.data[row], strict=True)
@@ -53,7 +53,6 @@ def pointwise_layers(nodes: Nodes, graph: Graph, dtype: str, x: str) -> str:
         # The output needs a node of its own, whatever its weights.
         if bias or (unit == len(graph.bias) - 1 and h in values):
             h = nodes.add("Add", h, nodes.constant("bias", bias, dtype))
-        is_relu = graph.activations[graph.block_of[unit + 1] - 1] == "relu"
         values.append(nodes.add("Relu", h) if is_relu else h)
     return values[-1]
 
