@@ -26,11 +26,6 @@ from reluc_exporters.onnx.rewrite.scope import Names, Scope, opset_of
 from reluc_exporters.onnx.rewrite.splice import splice
 from reluc_exporters.onnx.rewrite.storage import data_files, data_name, write_model
 
-# Past these sizes a bound takes longer than the rewrite and is too loose to use, so it is
-# worked out only for those who ask through output_tol or the chain form.
-_MOST_BOUNDED_WEIGHTS = 10**7
-_MOST_BOUNDED_NODES = 2000
-
 
 def rewrite(
     path: PathLike,
@@ -84,9 +79,11 @@ def rewrite(
     ranges = Ranges(scope, Dense(model, scope), *read_ranges(range, scope), box=box)
     if examples:
         ranges.seen = checks.calibrate(model, scope, examples)
-    plans = make_plans(scope, selection, Fitter(tol), ranges)
+    # The pointwise form is for accelerators, and promises them no Cast.
+    fitter = Fitter(tol, widen=form != "pointwise")
+    plans = make_plans(scope, selection, fitter, ranges)
 
-    job = _Job(model, plans, ranges, names, tol, output_tol)
+    job = _Job(model, plans, fitter, ranges, names, tol, output_tol)
     if not any(plan.replaced or plan.leaky for plan in plans):
         # Inlining and unfusing were for nothing, and are undone.
         model, outcome = load_model(path, weights=False), _Outcome((), (), "nothing was replaced")
@@ -102,8 +99,7 @@ def rewrite(
                     f"the rewritten model is invalid ({complaint}); nothing was written"
                 )
             batches = given or generated_feeds(model.graph, limits)
-            outputs = [value.name for value in model.graph.output]
-            comparison = checks.compare(path, draft, outputs, batches, bool(given))
+            comparison = checks.compare(path, draft, model.graph, batches, bool(given))
     return Rewritten(
         path=output,
         form=form,
@@ -146,6 +142,7 @@ class _Job:
 
     model: ModelProto
     plans: list[Plan]
+    fitter: Fitter
     ranges: Ranges
     names: Names
     tol: float | None
@@ -156,7 +153,7 @@ class _Job:
         bounds: tuple[Bound, ...] = ()
         try:
             self._check_boundable()
-            bounds = bound_spliced(dense, self.plans[-1], box, self.output_tol)
+            bounds = bound_spliced(dense, self.plans[-1], self.fitter, box, self.output_tol)
             note = _where(box)
         except NotDense as reason:
             if self.output_tol is not None:
@@ -203,14 +200,8 @@ class _Job:
         dense = self.ranges.dense
         dense.check_holds(self.plans)
         self._check_nothing_assumed()
-        if self.output_tol is not None:
-            if set(dense.decisions) - {"Softmax"}:
-                raise NotDense(f"the model ends in {', '.join(dense.decisions)}")
-        elif (
-            dense.weights > _MOST_BOUNDED_WEIGHTS
-            or len(self.model.graph.node) > _MOST_BOUNDED_NODES
-        ):
-            raise NotDense("it is too large for a useful one")
+        if self.output_tol is not None and set(dense.decisions) - {"Softmax"}:
+            raise NotDense(f"the model ends in {', '.join(dense.decisions)}")
 
     def _check_nothing_assumed(self) -> None:
         for region, fitted in self.plans[-1].replaced.values():

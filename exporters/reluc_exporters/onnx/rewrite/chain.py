@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from onnx import ModelProto, NodeProto
-from reluc_core.compose.substitute import Replaced, substitute
 
 from reluc_core.arrays import Floats
-from reluc_core.compiled import Compiled
 from reluc_core.compose.propagate import storage_moves
+from reluc_core.compose.substitute import Replaced, substitute
 from reluc_core.domain import Box, Domain
+from reluc_core.ir.evaluate import evaluate
 from reluc_core.ir.graph import Graph
 from reluc_core.proof.probes import box_probes
 from reluc_core.proof.rounding import measure_rounding
+from reluc_exporters.check import Trial
 from reluc_exporters.onnx.emit import emit
 from reluc_exporters.onnx.nodes import element_type
 from reluc_exporters.onnx.read.ports import Port, ports_of
@@ -40,6 +41,7 @@ _ROOM = 1.1
 @dataclass(frozen=True)
 class Chain:
     graph: Graph  # as stored
+    trial: Trial
     bounds: tuple[Bound, ...]
     box: Box | None  # where the bounds hold
     parts: dict[str, Replaced]  # for the output of each region that is not lowered exactly
@@ -53,22 +55,22 @@ def build_chain(
     spent = before = own_rounding(traced.graph, box, dtype)
     while True:
         if output_tol is None:
-            made = substitute(
-                traced.graph, box, tol=tol or DEFAULT_TOLERANCES[dtype][0], dtype=dtype
-            )
+            made = substitute(traced.graph, box, tol=tol or DEFAULT_TOLERANCES[dtype])
         else:
-            room = room_for(output_tol, spent)
-            made = substitute(traced.graph, box, output_tol=room, dtype=dtype)
+            made = substitute(traced.graph, box, output_tol=room_for(output_tol, spent))
         stored = made.graph.stored_as(dtype)
         holds, storing = _storing(made.graph, box, dtype)
         x = box_probes(box or (TYPICAL,) * stored.inputs, dtype, PROBES)
-        rounding = before + measure_rounding(stored, x, dtype).max(axis=0)
+        own = measure_rounding(stored, x, dtype).max(axis=0)
+        rounding = before + own
         if output_tol is None or (made.bounds + storing + rounding).max() <= output_tol:
             break
         spent = _ROOM * np.maximum(spent, storing + rounding)
     by_layer = {part.layer: part for part in made.parts}
     parts = {name: by_layer[layer] for name, layer in traced.layers.items() if layer in by_layer}
-    return Chain(stored, dense.bounds(stored, made.bounds + storing, rounding), holds, parts)
+    y = evaluate(stored, x)
+    trial = Trial(x, y, y - own, y + own, np.ones(len(x), bool))
+    return Chain(stored, trial, dense.bounds(stored, made.bounds + storing, rounding), holds, parts)
 
 
 def _storing(graph: Graph, box: Box | None, dtype: str) -> tuple[Box | None, Floats]:
@@ -99,8 +101,7 @@ def write_chain(model: ModelProto, dense: Dense, plan: Plan, chain: Chain, names
     fragment = emit(
         chain.graph, dense.dtype, "chain", input=source, output=output, prefix=prefix, opset=opset
     )
-    probed = chain.box or (TYPICAL,) * chain.graph.inputs
-    check_fragment(Compiled(chain.graph, dense.dtype, probed), fragment, source, opset)
+    check_fragment(fragment, source, opset, chain.trial, dense.dtype, "the chain")
     parts.weights += fragment.initializers
     needed, tail = {value.name for value in model.graph.output}, []
     for node in reversed(plan.scope.nodes):

@@ -3,18 +3,19 @@
 import math
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
-from reluc_core.compiled import Compiled
+from reluc_core.arrays import AnyArray
 from reluc_core.errors import RelucError
 from reluc_core.progress import task
-from reluc_exporters.check import judge, trial_of
+from reluc_exporters.check import Trial, judge
 from reluc_exporters.onnx.emit import Fragment
 from reluc_exporters.onnx.nodes import element_type
 from reluc_exporters.onnx.rewrite.feeds import Feeds
@@ -52,20 +53,18 @@ def require_loadable(path: Path, complaint: str) -> None:
         ) from None
 
 
-def check_fragment(net: Compiled, fragment: Fragment, source: str, opset: int) -> None:
-    """Run the nodes that are about to be spliced in against the network's claim."""
+def check_fragment(
+    fragment: Fragment, source: str, opset: int, trial: Trial, dtype: str, label: str
+) -> None:
+    """Run the nodes that are about to be spliced in against what is claimed of them."""
     ends = [
-        [helper.make_tensor_value_info(name, element_type(net.dtype), [None, width])]
-        for name, width in (
-            (source, net.graph.inputs),
-            (fragment.nodes[-1].output[0], net.graph.outputs),
-        )
+        [helper.make_tensor_value_info(name, element_type(dtype), [None, None])]
+        for name in (source, fragment.nodes[-1].output[0])
     ]
     graph = helper.make_graph(fragment.nodes, "network", *ends, fragment.initializers)
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
-    running = _open(model)
-    label = f"the network for {net.claim.target}" if net.claim else "the chain"
-    judge(trial_of(net), lambda x: running.run({source: x})[0], net.dtype, label)
+    running = _open(model, graph)
+    judge(trial, lambda x: running.run({source: x})[0], dtype, label)
 
 
 def calibrate(
@@ -79,7 +78,7 @@ def calibrate(
     with tempfile.TemporaryDirectory() as folder, task("calibrating", len(batches)) as progress:
         path = Path(folder, "probe.onnx")
         write_model(_with_extremes(model, tensors), scope.path, path, "probe.data")
-        running, seen = _open(path), []
+        running, seen = _open(path, model.graph), []
         for feeds in batches:
             seen.append(running.run(feeds))
             progress.done += 1
@@ -89,57 +88,52 @@ def calibrate(
 
 
 def compare(
-    original: Path, draft: Path, outputs: Sequence[str], batches: Sequence[Feeds], given: bool
+    original: Path, draft: Path, graph: GraphProto, batches: Sequence[Feeds], given: bool
 ) -> Comparison:
     """Run both files on all of the user's batches, or on the first generated one that works."""
     with task("running both models"):
         try:
-            runner, expected = _run_original(original, batches, given)
-        except _NotRun as reason:
-            return Comparison({}, str(reason))
-        running = _open(draft, like=runner)
-        largest = dict.fromkeys(outputs, 0.0)
-        for feeds, before in expected:
-            for name, a, b in zip(outputs, before, running.run(feeds), strict=True):
-                largest[name] = max(largest[name], _difference(a, b))
-    runners = " and ".join(dict.fromkeys([runner, running.name]))
-    return Comparison(largest, f"{runners}, {'given' if given else 'generated'} inputs")
+            before = _open(original, graph)
+        except RelucError as refusal:
+            return Comparison({}, str(refusal))
+        expected = (
+            [(feeds, before.run(feeds)) for feeds in batches] if given else _first(before, batches)
+        )
+        if not expected:
+            return Comparison({}, "no inputs that suit the model could be generated; give some")
+        runner = before.name
+        del before  # so that only one model's weights are in memory
+        after = (
+            session(draft, optimize=False) if runner == "onnxruntime" else reference_session(draft)
+        )
+        largest = {value.name: 0.0 for value in graph.output}
+        for feeds, outputs in expected:
+            for value, a, b in zip(graph.output, outputs, after.run(feeds), strict=True):
+                largest[value.name] = max(largest[value.name], _difference(a, b))
+    return Comparison(largest, f"{runner}, {'given' if given else 'generated'} inputs")
 
 
-class _NotRun(Exception):
-    """The original model cannot be run here, so there is nothing to compare with."""
-
-
-def _run_original(
-    path: Path, batches: Sequence[Feeds], given: bool
-) -> tuple[str, list[tuple[Feeds, list[Any]]]]:
-    """The runtime's name, and each batch with its outputs. Only one model is loaded at a time."""
-    try:
-        running = _open(path)
-    except RelucError as refusal:
-        raise _NotRun(refusal) from None
-    if given:
-        return running.name, [(feeds, running.run(feeds)) for feeds in batches]
+def _first(running: Session, batches: Sequence[Feeds]) -> list[tuple[Feeds, list[AnyArray]]]:
     for feeds in batches:
-        try:
-            return running.name, [(feeds, running.run(feeds))]
-        except RelucError:
-            continue
-    raise _NotRun("no inputs that suit the model could be generated; give some")
+        with suppress(RelucError):
+            return [(feeds, running.run(feeds))]
+    return []
 
 
-def _open(model: ModelProto | Path, like: str = "") -> Session:
+def _open(model: ModelProto | Path, graph: GraphProto) -> Session:
     """Without the optimiser, which is slow on large graphs and would run other nodes than these."""
+    # onnxruntime neither takes nor returns NumPy arrays of bfloat16.
+    if any(
+        v.type.tensor_type.elem_type == TensorProto.BFLOAT16 for v in (*graph.input, *graph.output)
+    ):
+        return reference_session(model)
     try:
         return session(model, optimize=False)
     except RelucError as refusal:
-        if like == "onnxruntime":
-            raise
         # The model's opset may be newer than onnxruntime knows.
-        try:
+        with suppress(RelucError):
             return reference_session(model)
-        except RelucError:
-            raise refusal from None
+        raise refusal
 
 
 def _difference(a: Any, b: Any) -> float:

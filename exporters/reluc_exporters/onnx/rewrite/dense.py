@@ -1,8 +1,10 @@
 """The dense network in a model, and how far replacing its activations can move each output."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto
@@ -18,15 +20,18 @@ from reluc_core.ir.graph import Graph
 from reluc_core.proof.probes import box_probes
 from reluc_core.proof.rounding import with_safety
 from reluc_exporters.onnx.files import all_tensors, read_external
-from reluc_exporters.onnx.read.ports import ports_of
+from reluc_exporters.onnx.read.ports import Port, ports_of
 from reluc_exporters.onnx.read.trace import Trace, trace
-from reluc_exporters.onnx.rewrite.fitting import compile_job
+from reluc_exporters.onnx.rewrite.fitting import Fitter
 from reluc_exporters.onnx.rewrite.plan import Plan
 from reluc_exporters.onnx.rewrite.regions import Region
 from reluc_exporters.onnx.rewrite.scope import Scope
 
 # What turns a network's scores into a decision. The dense network ends before these.
 _HEADS = ("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin", "TopK", "ZipMap")
+# Past these sizes a bound takes longer than the rewrite, so it is worked out only on request.
+_MOST_WEIGHTS, _MOST_NODES, _MOST_FEATURES, _MOST_GAINS = 10**7, 2000, 10**4, 4 * 10**6
+_TOO_LARGE = "it is too large to be bounded unasked; give output_tol"
 
 PROBES = 1024
 TYPICAL = Domain(-10.0, 10.0)
@@ -35,6 +40,15 @@ TYPICAL = Domain(-10.0, 10.0)
 
 class NotDense(Exception):
     """Why a model cannot be treated as a dense network, as a clause."""
+
+
+@contextmanager
+def _as_not_dense() -> Iterator[None]:
+    try:
+        yield
+    except RelucError as refusal:
+        # The reader's way out, after the semicolon, is for those who need it to read the model.
+        raise NotDense(str(refusal).rsplit("; ", 1)[0]) from None
 
 
 @dataclass(frozen=True)
@@ -79,12 +93,21 @@ class Dense:
         return sorted({self._scope.nodes[k].op_type for k in self.tail})
 
     @property
-    def weights(self) -> int:
-        return sum(math.prod(tensor.dims) for tensor in all_tensors(self._source))
+    def is_large(self) -> bool:
+        return (
+            len(self._scope.nodes) > _MOST_NODES
+            or sum(math.prod(tensor.dims) for tensor in all_tensors(self._source)) > _MOST_WEIGHTS
+            or sum(port.features for port in self.ports) > _MOST_FEATURES
+        )
+
+    @cached_property
+    def ports(self) -> list[Port]:
+        with _as_not_dense():
+            return ports_of(self._source)
 
     @property
     def dtype(self) -> str:
-        return max((port.dtype for port in ports_of(self._source)), key=epsilon)
+        return max((port.dtype for port in self.ports), key=epsilon)
 
     def read(self, tensors: Sequence[str], regions: Iterable[Region] = ()) -> Trace:
         """The graph that computes these tensors, with one layer for each of the regions."""
@@ -95,11 +118,8 @@ class Dense:
                 read_external(tensor, self._scope.path)
         del self._loaded.graph.output[:]
         self._loaded.graph.output.extend(ValueInfoProto(name=name) for name in tensors)
-        try:
+        with _as_not_dense():
             return trace(self._loaded, {r.output: (r.source, r.expr) for r in regions})
-        except RelucError as refusal:
-            # The reader's way out, after the semicolon, is for those who need it to read the model.
-            raise NotDense(str(refusal).rsplit("; ", 1)[0]) from None
 
     def check_holds(self, plans: Sequence[Plan]) -> None:
         """Refuse a model in which something is replaced outside the dense network."""
@@ -121,11 +141,15 @@ class Dense:
 
 
 def bound_spliced(
-    dense: Dense, plan: Plan, box: Box | None, output_tol: float | None
+    dense: Dense, plan: Plan, fitter: Fitter, box: Box | None, output_tol: float | None
 ) -> tuple[Bound, ...]:
     """Bound the outputs, after refitting the plan's regions to meet `output_tol` if it is given."""
+    if output_tol is None and dense.is_large:
+        raise NotDense(_TOO_LARGE)
     traced = dense.read(dense.outputs, (region for region, _ in plan.replaced.values()))
     graph = traced.graph
+    if output_tol is None and graph.outputs * len(graph.bias) > _MOST_GAINS:
+        raise NotDense(_TOO_LARGE)
     layers = {
         k: traced.layers[region.output]
         for k, (region, _) in plan.replaced.items()
@@ -140,12 +164,14 @@ def bound_spliced(
             errors[layers[k]] = plan.replaced[k][1].error
         return output_bounds(graph, box, errors)
 
+    if not np.isfinite(moved(layers)).all():
+        raise NotDense("a slope after an activation has no bound without a smaller domain")
     if output_tol is not None:
         exact = [k for k in layers if plan.replaced[k][1].exact]
         tolerances = layer_tolerances(graph, box, room_for(output_tol, rounding + moved(exact)))
         for k in layers.keys() - exact:
             region, fitted = plan.replaced[k]
-            plan.replaced[k] = region, compile_job(fitted.job, tolerances[layers[k]])
+            plan.replaced[k] = region, fitter.within(fitted.job, tolerances[layers[k]])
     return dense.bounds(graph, moved(layers), rounding)
 
 

@@ -1,17 +1,12 @@
 """Bringing out the activations that local functions and fused operators hide."""
 
-from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
+from onnx import ModelProto, NodeProto, defs, helper
 
-import onnx
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, defs, helper
-
-from reluc_core.errors import RelucError
 from reluc_exporters.onnx.files import all_graphs
+from reluc_exporters.onnx.functions import inlined
 from reluc_exporters.onnx.operators import is_elementwise, operator_name
 from reluc_exporters.onnx.rewrite.scope import Names, opset_of
 from reluc_exporters.onnx.rewrite.selection import Selection
-from reluc_exporters.onnx.rewrite.tensors import subgraphs
 
 _RUNTIME = "com.microsoft"
 # The operator and domain that are left once the activation attribute is taken away.
@@ -33,26 +28,7 @@ def inline_functions(model: ModelProto) -> ModelProto:
 
     One function body can serve several dtypes and attribute values, which one network cannot.
     """
-    functions = {(function.domain, function.name): function for function in model.functions}
-    if not functions:
-        return model
-    from onnx.inliner import inline_selected_functions
-
-    bodies = {key: list(_nodes_in(function)) for key, function in functions.items()}
-    calls = {
-        key: {(node.domain, node.op_type) for node in body} & functions.keys()
-        for key, body in bodies.items()
-    }
-    chosen: set[tuple[str, str]] = set()
-    try:
-        for key in TopologicalSorter(calls).static_order():
-            if calls[key] & chosen or any(map(_may_bend, bodies[key])):
-                chosen.add(key)
-        return inline_selected_functions(model, sorted(chosen)) if chosen else model
-    except (CycleError, RuntimeError, onnx.checker.ValidationError) as error:
-        raise RelucError(
-            "the model's local functions cannot be inlined; export it without functions"
-        ) from error
+    return inlined(model, _may_bend)
 
 
 def unfuse(model: ModelProto, selection: Selection, names: Names) -> None:
@@ -83,13 +59,6 @@ def hidden_activation(node: NodeProto) -> bool:
     return any(word in node.op_type for word in ("Gelu", "GLU", "Sigmoid", "Attention")) or any(
         name.lower() not in (b"", b"relu", b"none", b"identity") for name in fused
     )
-
-
-def _nodes_in(graph: FunctionProto | GraphProto) -> Iterator[NodeProto]:
-    for node in graph.node:
-        yield node
-        for body in subgraphs(node):
-            yield from _nodes_in(body)
 
 
 def _may_bend(node: NodeProto) -> bool:

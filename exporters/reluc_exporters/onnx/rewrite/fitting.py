@@ -1,12 +1,12 @@
 """Compiling each distinct function once, in the formats of the tensors around it."""
 
 import math
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from reluc_core.proof.asymptotes import asymptote
 
 from reluc_core.compiled import Compiled
 from reluc_core.domain import WHOLE_LINE, Domain
@@ -15,23 +15,23 @@ from reluc_core.fit.result import Constraints
 from reluc_core.lowering.candidate import Wishes
 from reluc_core.lowering.choose import compile_target
 from reluc_core.progress import task
+from reluc_core.proof.asymptotes import asymptote
 from reluc_core.targets.expr import Expr, nodes
 from reluc_core.targets.formula import Formula
 from reluc_core.targets.syntax import formula_text
 from reluc_exporters.onnx.rewrite.selection import activation_name
 
-DEFAULT_TOLERANCES = {
-    "float64": (1e-3,),
-    "float32": (1e-3,),
-    "float16": (1e-2, 2e-2, 4e-2),
-    "bfloat16": (2e-2, 4e-2, 8e-2),
-}
-"""For each format of a region's output, the first of these that it can hold is used."""
+DEFAULT_TOLERANCES = {"float64": 1e-3, "float32": 1e-3, "float16": 1e-2, "bfloat16": 2e-2}
+"""By the format of a region's output."""
 
 NO_ASYMPTOTES = "no straight asymptotes; give a range, a domain or calibration data"
 
 _HALF_ULP = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24, "float64": 2.0**-53}
 _LONGEST_LABEL_NODES = 40
+# In a 16-bit format, a default tolerance that rounding leaves no room for is doubled this often.
+_DOUBLINGS = 4
+# A refit gives up this share of the tolerance, and never goes below the least.
+_STEP, _LEAST_SHARE = 0.03, 0.1
 # A fit whose own error is this small beside its values is the function itself.
 _EXACT = 1e-12
 
@@ -43,12 +43,6 @@ class Job(NamedTuple):
     domain: Domain = WHOLE_LINE
     above: bool = False  # whether the network may never be below the function
 
-    @property
-    def dtype(self) -> str:
-        """The format to compute in. No runtime has bfloat16 kernels for a ReLU network."""
-        formats = (name.replace("bfloat16", "float32") for name in (self.source, self.result))
-        return min(formats, key=_HALF_ULP.__getitem__)
-
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
@@ -57,14 +51,17 @@ class Fitted:
     pieces: int
     error: float  # the bound on the region's output, `rounding` included
     rounding: float
+    cast: float  # the part of `rounding` that is due to a narrower result
     exact: bool  # whether the function is itself piecewise linear, and only rounding is left
     span: float  # the height between its knots or, if larger, the slope of a tail
     lowest: float
 
 
 class Fitter:
-    def __init__(self, tol: float | None) -> None:
-        self._tol = tol
+    """With `widen`, what float16 arithmetic cannot deliver is computed in float32."""
+
+    def __init__(self, tol: float | None, widen: bool) -> None:
+        self._tol, self._widen = tol, widen
         self._results: dict[Job, Fitted | str] = {}
 
     def fit(self, job: Job) -> Fitted | str:
@@ -73,67 +70,75 @@ class Fitter:
             self._results[job] = self._fit(job)
         return self._results[job]
 
+    def within(self, job: Job, tol: float) -> Fitted:
+        """The smallest network whose output, in the result's format, is within `tol`."""
+        # No runtime has bfloat16 kernels for a ReLU network.
+        formats = (name.replace("bfloat16", "float32") for name in (job.source, job.result))
+        dtype = min(formats, key=_HALF_ULP.__getitem__)
+        if dtype == "float16" and self._widen:
+            with suppress(RelucError):
+                return _with_room(job, dtype, tol)
+            dtype = "float32"
+        return _with_room(job, dtype, tol)
+
     def _fit(self, job: Job) -> Fitted | str:
         target = Formula(job.expr, label_of(job.expr))
         ends = zip((-1, 1), job.domain, strict=True)
         if any(math.isinf(end) and asymptote(target, side) is None for side, end in ends):
             return NO_ASYMPTOTES
-        defaults = DEFAULT_TOLERANCES[job.result]
-        for tol in defaults if self._tol is None else (self._tol,):
+        count = 1 + _DOUBLINGS * job.result.endswith("16")
+        defaults = [DEFAULT_TOLERANCES[job.result] * 2**k for k in range(count)]
+        for tol in defaults if self._tol is None else [self._tol]:
             try:
-                return compile_job(job, tol)
+                return self.within(job, tol)
             except RelucError as error:
                 refusal = error
-        if tol < defaults[-1] and _compiles(job, defaults[-1]):
+        if tol < defaults[-1]:
+            try:
+                self.within(job, defaults[-1])
+            except RelucError:
+                return str(refusal)
             # The function is not at fault, so leaving it or fitting its parts would hide this.
-            raise RelucError(f"{target.label} cannot be replaced: {refusal}") from refusal
+            raise RelucError(f"{target.label} cannot be replaced: {refusal}")
         return str(refusal)
 
 
-def compile_job(job: Job, tol: float) -> Fitted:
-    """The network with the fewest neurons whose output, in the result's format, is within `tol`."""
-    fitted = _compile(job, tol)
-    if fitted.error > tol:
-        # Leave room for the cast to a narrower result, whose size is now known.
-        assert fitted.net.claim
-        room = tol - (1 + tol) * (fitted.error - fitted.net.claim.error)
-        fitted = _compile(job, room) if room > tol / 10 else fitted
-    if fitted.error > tol:
-        raise RelucError(
-            f"a tolerance of {tol:g} is finer than {job.result} can deliver here; use a larger one"
-        )
-    return fitted
+def _with_room(job: Job, dtype: str, tol: float) -> Fitted:
+    """Compile, leaving room for the cast if the result's format is narrower."""
+    # A coarse fit shows the size of the cast, without the work of a tolerance that it rules out.
+    room = tol if job.result == dtype else max(tol, DEFAULT_TOLERANCES[job.result])
+    while room > _LEAST_SHARE * tol:
+        fitted = _compile(job, dtype, room)
+        if fitted.error <= tol:
+            return fitted
+        room = min(room, tol - fitted.cast) - _STEP * tol
+    raise RelucError(
+        f"a tolerance of {tol:g} is finer than {job.result} can deliver here; use a larger one"
+    )
 
 
-def _compile(job: Job, tol: float) -> Fitted:
+def _compile(job: Job, dtype: str, tol: float) -> Fitted:
     target = Formula(job.expr, label_of(job.expr))
     constraints = Constraints(keep_range=True, side="above" if job.above else None)
     with task(f"fitting {target.label}"):
         net = compile_target(
-            target, job.domain, Wishes(tol=tol, constraints=constraints, dtype=job.dtype)
+            target, job.domain, Wishes(tol=tol, constraints=constraints, dtype=dtype)
         )
     assert net.fit and net.claim
     shape = net.fit.polyline()
     peak = float(np.abs(shape.values).max())
-    cast = _HALF_ULP[job.result] * peak if job.result != job.dtype else 0.0
+    cast = _HALF_ULP[job.result] * (peak + tol) if job.result != dtype else 0.0
     return Fitted(
         job=job,
-        net=replace(net, alternatives=()),
+        net=net,
         pieces=net.fit.pieces,
         error=net.claim.error + cast,
         rounding=net.claim.rounding + cast,
+        cast=cast,
         exact=net.fit.error <= _EXACT * max(peak, 1),
         span=max(float(np.ptp(shape.values)), abs(shape.left_slope), abs(shape.right_slope)),
         lowest=net.fit.kept_range[0] if net.fit.kept_range else -math.inf,
     )
-
-
-def _compiles(job: Job, tol: float) -> bool:
-    try:
-        compile_job(job, tol)
-    except RelucError:
-        return False
-    return True
 
 
 @lru_cache(maxsize=4096)

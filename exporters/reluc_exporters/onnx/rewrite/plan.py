@@ -41,6 +41,7 @@ _PASS_ZERO = {
     *("Expand", "Flatten", "Gather", "GatherElements", "Reshape", "Slice", "Split", "Squeeze"),
     *("Transpose", "Unsqueeze"),
 }
+_PURE = ("Constant", "If", "IsInf", "IsNaN")
 # On several tensors these are gates and masks, which nobody takes for activations.
 _UNLISTED = ("Mul", "Div", "Where", "Relu")
 
@@ -69,10 +70,14 @@ class Plan:
 
 def make_plans(scope: Scope, selection: Selection, fitter: Fitter, ranges: Ranges) -> list[Plan]:
     """A plan for each graph, innermost first."""
-    plans: dict[Scope, Plan] = {}
-    for inner in scope.all_scopes():
-        plans[inner] = _Planner(inner, selection, fitter, ranges).run(plans)
-    return list(plans.values())
+    plans: list[Plan] = []
+
+    def visit(graph: Scope) -> Plan:
+        plans.append(_Planner(graph, selection, fitter, ranges).run(visit))
+        return plans[-1]
+
+    visit(scope)
+    return plans
 
 
 class _Planner:
@@ -88,15 +93,15 @@ class _Planner:
         self._near_pole: set[str] = set()
         self._quantised: set[str] = set()
 
-    def run(self, inner_plans: dict[Scope, Plan]) -> Plan:
+    def run(self, plan_body: Callable[[Scope], Plan]) -> Plan:
         scope, plan = self._scope, self._plan
         with task("finding activations", len(scope.nodes)) as progress:
             for k in reversed(range(len(scope.nodes))):
                 progress.done += 1
                 pointwise = scope.is_pointwise(k)
-                if plan.needed.isdisjoint(scope.nodes[k].output) and (
-                    pointwise or scope.operators[k] == "Constant"
-                ):
+                # Nothing is known of what other operators do, so they stay even if unused.
+                pure = pointwise or scope.operators[k] in _PURE
+                if pure and plan.needed.isdisjoint(scope.nodes[k].output):
                     continue
                 if pointwise and k not in self._settled and (found := self._replacement(k)):
                     plan.replaced[k] = found
@@ -104,7 +109,7 @@ class _Planner:
                     continue
                 self._keep(k, pointwise)
                 for body in scope.inner.get(k, ()):
-                    plan.needed |= inner_plans[body].needed - body.inputs - body.weights.keys()
+                    plan.needed |= plan_body(body).needed - body.inputs - body.weights.keys()
         plan.left.reverse()
         return plan
 

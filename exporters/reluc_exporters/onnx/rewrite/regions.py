@@ -109,22 +109,16 @@ def _stage(scope: Scope, output: str) -> Region | None:
     waiting, seen = [(-scope.producer.get(output, -1), output)], {output}
     while waiting and len(nodes) < MOST_NODES:
         k = -heapq.heappop(waiting)[0]
-        if k < 0 or not scope.is_pointwise(k) or is_mask(scope, k):
+        if k < 0 or is_mask(scope, k):
+            return None
+        # An If by itself stays, and has its branches rewritten.
+        if not (scope.is_pointwise(k) or (nodes and scope.taken_branch(k))):
             return None
         nodes.append(k)
         for name in set(scope.variables(k)) - seen:
             seen.add(name)
             heapq.heappush(waiting, (-scope.producer.get(name, -1), name))
         if len(waiting) == 1 and scope.types.get(source := waiting[0][1]) in FLOATS:
-            return _read(scope, tuple(reversed(nodes)), source)
+            expr = scope.follow(reversed(nodes), {source: X}).get(output)
+            return None if expr is None else Region(scope, tuple(reversed(nodes)), source, expr)
     return None
-
-
-def _read(scope: Scope, nodes: tuple[int, ...], source: str) -> Region | None:
-    known = {source: X}
-    for k in nodes:
-        expr = scope.meaning(k, known)
-        if expr is None:
-            return None
-        known[scope.nodes[k].output[0]] = expr
-    return Region(scope, nodes, source, known[scope.nodes[nodes[-1]].output[0]])

@@ -2,7 +2,7 @@
 
 import math
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,13 +15,13 @@ from reluc_core.errors import RelucError
 from reluc_core.targets.expr import Expr, constant
 from reluc_core.targets.values import evaluate_expr
 from reluc_exporters.onnx.files import all_graphs, read_external
+from reluc_exporters.onnx.functions import subgraphs
 from reluc_exporters.onnx.operators import expression_of, is_elementwise, operator_name
 from reluc_exporters.onnx.rewrite.tensors import (
     FLOATS,
     annotated,
     declared,
     spread_types,
-    subgraphs,
 )
 
 CASTS = ("Cast", "CastLike")
@@ -58,7 +58,7 @@ class Scope:
         spread_types(self.nodes, self.types, opset)
         self._check_order()
         self._find_scalars()
-        self.inner = {
+        self.inner: dict[int, list[Scope]] = {
             k: [
                 Scope(body, typed_body, opset, path, self)
                 for body, typed_body in zip(subgraphs(node), subgraphs(typed.node[k]), strict=True)
@@ -81,24 +81,56 @@ class Scope:
             return False
         return self.types.get(node.output[0]) in (*FLOATS, TensorProto.BOOL)
 
+    def taken_branch(self, k: int) -> "Scope | None":
+        """If node k is an If on a constant, and the branch that it takes is all pointwise: that."""
+        node = self.nodes[k]
+        if self.operators[k] != "If" or len(node.output) != 1:
+            return None
+        if (condition := self.scalars.get(node.input[0])) is None:
+            return None
+        first = next(item.name for item in node.attribute if item.HasField("g"))
+        branch = self.inner[k][(first == "then_branch") != bool(condition.value)]
+        plain = all(
+            operator == "Constant" or (branch.is_pointwise(n) and not branch.constant_rank(n))
+            for n, operator in enumerate(branch.operators)
+        )
+        return branch if plain else None
+
     def operands(self, k: int) -> list[str]:
         """The inputs whose values node k uses: CastLike takes only the type of its second."""
         names = list(self.nodes[k].input)
         return names[:1] if self.operators[k] == "CastLike" else names
 
     def variables(self, k: int) -> list[str]:
-        """The operands that are not scalar constants."""
+        """The operands that are not scalar constants; for a decided If, those of its branch."""
+        if branch := self.taken_branch(k):
+            read = (name for n in range(len(branch.nodes)) for name in branch.variables(n))
+            return [name for name in read if name not in branch.producer]
         return [name for name in self.operands(k) if name and not self.scalars.get(name)]
 
     def meaning(self, k: int, known: dict[str, Expr]) -> Expr | None:
         """What node k computes, from the expressions of its variables."""
+        if branch := self.taken_branch(k):
+            return branch.follow(range(len(branch.nodes)), known).get(branch.graph.output[0].name)
         args = [
             constant(scalar.value) if (scalar := self.scalars.get(name)) else known.get(name)
             for name in self.operands(k)
         ]
+        if any(arg is None and name for arg, name in zip(args, self.operands(k), strict=True)):
+            return None
         if self.operators[k] in CASTS:
             return args[0]
         return expression_of(self.nodes[k], args, self.opset)
+
+    def follow(self, nodes: Iterable[int], known: dict[str, Expr]) -> dict[str, Expr]:
+        """The known expressions and those of the nodes' outputs; none if a node has no meaning."""
+        known = dict(known)
+        for k in nodes:
+            if self.operators[k] != "Constant":
+                if (expr := self.meaning(k, known)) is None:
+                    return {}
+                known[self.nodes[k].output[0]] = expr
+        return known
 
     def array(self, name: str) -> AnyArray | None:
         """The values of one of this graph's constants."""
@@ -142,6 +174,9 @@ class Scope:
                 if (tensor := _tensor_of(node)) is not None:
                     self.weights[node.output[0]] = tensor
                     self.scalars[node.output[0]] = self._stored_scalar(node.output[0])
+            elif self.operators[k] in ("IsInf", "IsNaN"):
+                if (scalar := self.scalars.get(node.input[0])) and math.isfinite(scalar.value):
+                    self.scalars[node.output[0]] = Scalar(0.0, scalar.rank)
             elif self.is_pointwise(k) and not self.variables(k):
                 self.scalars[node.output[0]] = self._computed_scalar(k)
 

@@ -7,10 +7,11 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from reluc_core.progress import task
+from reluc_exporters.check import trial_of
 from reluc_exporters.lookup import lookup_of
 from reluc_exporters.onnx.emit import emit
 from reluc_exporters.onnx.rewrite.checks import check_fragment
-from reluc_exporters.onnx.rewrite.fitting import Fitted
+from reluc_exporters.onnx.rewrite.fitting import Fitted, label_of
 from reluc_exporters.onnx.rewrite.plan import Plan
 from reluc_exporters.onnx.rewrite.regions import Region
 from reluc_exporters.onnx.rewrite.scope import Names, opset_of
@@ -86,11 +87,11 @@ class _Splicer:
 
     def _region(self, region: Region, fitted: Fitted) -> list[NodeProto]:
         parts, (source, result) = self.parts, region.types
-        working = _ELEMENT_TYPES[fitted.job.dtype]
+        working = _ELEMENT_TYPES[fitted.net.dtype]
         nodes = [parts.node("Cast", region.source, to=working)] if source != working else []
         nodes += self._network(fitted, nodes[0].output[0] if nodes else region.source)
         if rank := region.added_rank:
-            ones = parts.weight(np.ones((1,) * rank, fitted.job.dtype))
+            ones = parts.weight(np.ones((1,) * rank, fitted.net.dtype))
             nodes.append(parts.node("Mul", nodes[-1].output[0], ones))
         if result != working:
             nodes.append(parts.node("Cast", nodes[-1].output[0], to=result))
@@ -124,7 +125,7 @@ class _Splicer:
         prefix = self.parts.names.prefix()
         fragment = emit(
             fitted.net.graph,
-            fitted.job.dtype,
+            fitted.net.dtype,
             self._form,
             input=f"{prefix}x",
             output=f"{prefix}y",
@@ -133,7 +134,10 @@ class _Splicer:
             control_flow=False,
             lookup=lookup_of(fitted.net) if self._form == "table" else None,
         )
-        check_fragment(fitted.net, fragment, f"{prefix}x", self._opset)
+        label = f"the network for {label_of(fitted.job.expr)}"
+        check_fragment(
+            fragment, f"{prefix}x", self._opset, trial_of(fitted.net), fitted.net.dtype, label
+        )
         self.parts.weights += fragment.initializers
         return prefix, list(fragment.nodes), {tensor.name for tensor in fragment.initializers}
 

@@ -20,12 +20,6 @@ FLOATS: dict[int, str] = {
 _LONGEST_SHAPE = 64
 
 
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    """The node's branches or body."""
-    for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
-
-
 def annotated(model: ModelProto) -> GraphProto:
     """A copy of the graph, without its weights, in which ONNX has inferred types and shapes."""
     graph = model.graph

@@ -1,0 +1,102 @@
+"""Bounds on whole dense networks, and the chain form."""
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose
+
+import reluc
+from support.onnx_text import assert_all_relu, operators, parse, run
+
+RANDOM = np.random.default_rng(0)
+WEIGHTS = {
+    name: RANDOM.normal(0, 0.6, shape).astype(np.float32)
+    for name, shape in {"w": (3, 5), "b": 5, "v": (5, 2), "u": (5, 4)}.items()
+}
+X = RANDOM.uniform(-2, 2, (20_000, 3)).astype(np.float32)
+MLP = "mlp_tanh_4-32-32-2_legacy.onnx"
+
+
+def moved(report, original, **feeds):
+    """The largest difference in each column of each output."""
+    pairs = zip(run(report.path, **feeds), run(original, **feeds), strict=True)
+    return [np.abs(a - b).reshape(-1, a.shape[-1]).max(axis=0) for a, b in pairs]
+
+
+def test_the_bound_is_the_sum_of_the_weights_times_the_error(rewritten):
+    model = parse(
+        "t = Tanh(x) y = MatMul(t, w)", "(float[N,3] x) => (float[N,5] y)", w=WEIGHTS["w"]
+    )
+    report = rewritten(model)
+    exact = np.abs(WEIGHTS["w"]).sum(axis=0) * report.replaced[0].error
+    assert_allclose(report.bounds[0].proved, exact, rtol=1e-6)
+    assert_allclose(moved(report, rewritten.original, x=X)[0], exact, rtol=0.1)
+
+
+@pytest.mark.parametrize("form", ["elementwise", "chain"])
+def test_output_tol_is_met_without_waste(models, tmp_path, form):
+    path = models / MLP
+    report = reluc.rewrite(path, tmp_path / MLP, output_tol=0.05, domain=(-2, 2), form=form)
+    assert 0.035 < report.bound <= 0.05
+    x = RANDOM.uniform(-2, 2, (5000, 4)).astype(np.float32)
+    assert np.all(moved(report, path, x=x)[0] <= report.bounds[0].proved)
+    if form == "chain":
+        assert operators(report.path).keys() == {"Gemm", "Relu"}
+
+
+@pytest.mark.parametrize("activation", ["Tanh(h)", "Softplus(h)", "LeakyRelu(h)", "Clip(h, low)"])
+@pytest.mark.parametrize("domain", [None, (-2, 2)])
+def test_a_chain_is_only_gemm_and_relu(rewritten, activation, domain):
+    body = f"h = Gemm(x, w, b) a = {activation} y = MatMul(a, v)"
+    model = parse(body, "(float[N,3] x) => (float[N,2] y)", low=-1, **WEIGHTS)
+    report = rewritten(model, form="chain", domain=domain, tol=1e-2)
+    assert_all_relu(report.path)
+    assert operators(report.path).keys() == {"Gemm", "Relu"}
+    assert onnx.load(report.path).graph.output == model.graph.output
+    assert moved(report, rewritten.original, x=X)[0].max() <= report.bound < 0.04
+
+
+def test_a_chain_keeps_the_shapes_of_several_inputs_and_outputs(rewritten):
+    body = "c = Concat<axis=2>(p, q) h = MatMul(c, w) a = Tanh(h) y = MatMul(a, v) z = MatMul(a, u)"
+    signature = "(float[N,T,1] p, float[N,T,2] q) => (float[N,T,2] y, float[N,T,4] z)"
+    report = rewritten(parse(body, signature, **WEIGHTS), form="chain", tol=1e-2)
+    assert_all_relu(report.path)
+    x = X.reshape(100, -1, 3)
+    seen = moved(report, rewritten.original, p=x[..., :1].copy(), q=x[..., 1:].copy())
+    for columns, bound in zip(seen, report.bounds, strict=True):
+        assert np.all(columns <= np.add(bound.proved, bound.rounding))
+
+
+@pytest.mark.parametrize("form", ["elementwise", "chain"])
+def test_a_classifier_is_bounded_before_its_softmax(rewritten, form):
+    body = "h = Gemm(x, w, b) a = Sigmoid(h) scores = MatMul(a, u) y = Softmax(scores)"
+    model = parse(body, "(float[N,3] x) => (float[N,4] y)", **WEIGHTS)
+    report = rewritten(model, form=form, output_tol=0.02)
+    assert [bound.tensor for bound in report.bounds] == ["scores"]
+    assert operators(report.path)["Softmax"] == 1
+    assert moved(report, rewritten.original, x=X)[0].max() <= report.bound <= 0.02
+
+
+@pytest.mark.parametrize("form", ["elementwise", "chain"])
+def test_a_domain_gives_a_square_its_range(rewritten, form):
+    body = "h = Gemm(x, w, b) a = Mul(h, h) y = MatMul(a, v)"
+    model = parse(body, "(float[N,3] x) => (float[N,2] y)", **WEIGHTS)
+    report = rewritten(model, form=form, domain=(-2, 2), tol=1e-2)
+    assert not report.left
+    assert moved(report, rewritten.original, x=X)[0].max() <= report.bound < 0.04
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("act_glu_dynamo_op20.onnx", {"form": "chain"}, "give the domain a finite end"),
+        ("act_glu_dynamo_op20.onnx", {"output_tol": 0.1}, "needs a proved bound.*use tol"),
+        ("misc_if_subgraph_silu_tanh_dynamo.onnx", {"form": "chain"}, "branches"),
+        (MLP, {"output_tol": 1e-8}, "finer than"),
+        (MLP, {"domain": [(0, 1)] * 3}, "3 ranges, but there are 4"),
+    ],
+)
+def test_refusals(models, tmp_path, name, options, message):
+    with pytest.raises(reluc.RelucError, match=message):
+        reluc.rewrite(models / name, tmp_path / "out.onnx", **options)
+    assert not list(tmp_path.iterdir())
