@@ -11,7 +11,8 @@ from reluc.loading import Opened, as_target, open_network
 from reluc.network import Network
 from reluc_core.arrays import read_dtype
 from reluc_core.compiled import Claim, Compiled
-from reluc_core.compress.search import Pruned, Pruner, can_prune, stored
+from reluc_core.compress.bound import can_enclose
+from reluc_core.compress.search import Pruned, Pruner, bounded, rounding_on
 from reluc_core.domain import WHOLE_LINE, Box
 from reluc_core.errors import RelucError
 from reluc_core.fit.result import Fit
@@ -19,10 +20,8 @@ from reluc_core.ir.check import find_flaw
 from reluc_core.ir.graph import Graph
 from reluc_core.limits import MAX_PRUNED_VALUES
 from reluc_core.lowering.seal import seal
-from reluc_core.passes.pipeline import simplify
+from reluc_core.passes.pipeline import Steps, simplify
 from reluc_core.progress import task
-
-Steps = tuple[tuple[str, int], ...]
 
 # The shares of the tolerance offered to the fits of smooth activations; pruning gets the rest.
 _FITTED_SHARES = (0.95, 0.3)
@@ -64,8 +63,7 @@ def _exact_passes(opened: Opened) -> tuple[Graph, Steps]:
         raise RelucError(
             f"{opened.label} has smooth activations, which no exact pass removes; give a tolerance"
         )
-    simpler, steps = simplify(graph, opened.net.box)
-    return (simpler, steps) if simpler.neurons <= graph.neurons else (graph, ())
+    return simplify(graph, opened.net.box)
 
 
 def _bounded(opened: Opened, graph: Graph, steps: Steps, dtype: str) -> Compiled:
@@ -78,8 +76,8 @@ def _bounded(opened: Opened, graph: Graph, steps: Steps, dtype: str) -> Compiled
         fit = _own_pieces(opened, box)
         sealed = seal(graph, fit, dtype)
         result = Pruned(sealed.graph, sealed.stored + fit.error, sealed.rounding)
-    elif box and np.isfinite(box).all() and can_prune(original):
-        result = Pruner(original, box, dtype).bounded(graph).after(opened.slack(box))
+    elif box and np.isfinite(box).all() and can_enclose(original):
+        result = bounded(original, graph, box, dtype).after(opened.slack(box))
     else:
         result = Pruned(graph.stored_as(dtype), math.inf, math.inf)
     return _compiled(opened, result, box, steps, dtype)
@@ -150,7 +148,7 @@ def _pruned(opened: Opened, tol: float | None, neurons: int | None, dtype: str) 
         )
     if not graph.is_relu:
         options = _substituted(opened, box, tol, dtype)
-    elif not can_prune(graph):
+    elif not can_enclose(graph):
         raise RelucError(
             f"{opened.label} is too large to prune: its units times its inputs and units pass the "
             f"limit of {MAX_PRUNED_VALUES:,}; compress it with the exact passes alone"
@@ -181,10 +179,12 @@ def _substituted(opened: Opened, box: Box, tol: float | None, dtype: str) -> lis
         )
     options = []
     for share in _FITTED_SHARES:
-        fitted = substitute(opened.net.graph, box, output_tol=share * tol)
-        spent = float(np.max(fitted.bounds)) + opened.slack(box)
-        pruned = can_prune(fitted.graph) and Pruner(fitted.graph, box, dtype).within(tol - spent)
-        result = (pruned or stored(fitted.graph, box, dtype)).after(spent)
+        fitted = substitute(opened.net.graph, box, output_tol=share * tol, dtype=dtype)
+        spent = float(np.max(fitted.bounds + fitted.stored)) + opened.slack(box)
+        pruned = can_enclose(fitted.graph) and Pruner(fitted.graph, box, dtype).within(tol - spent)
+        result = (pruned or Pruned(fitted.graph, 0, rounding_on(fitted.graph, box, dtype))).after(
+            spent
+        )
         steps = (("substitute", fitted.graph.neurons), ("prune", result.graph.neurons))
         if result.error <= tol:
             options.append(_compiled(opened, result, box, steps, dtype))

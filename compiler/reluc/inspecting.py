@@ -15,7 +15,7 @@ from reluc_core.compiled import Compiled
 from reluc_core.domain import WHOLE_LINE, Box
 from reluc_core.ir.evaluate import evaluate
 from reluc_core.ir.graph import Graph
-from reluc_core.ir.ranges import sum_ranges
+from reluc_core.ir.ranges import neuron_states
 from reluc_core.polyline import Polyline
 from reluc_core.targets.syntax import formula_text
 
@@ -37,7 +37,7 @@ class LayerFacts:
 
 @dataclass(frozen=True, repr=False)
 class Inspection:
-    """With one input, dead and always-on neurons are counted exactly; with more, those proved so."""
+    """Idle neurons are counted exactly for a one-input ReLU network; else, those proved idle."""
 
     net: Compiled
     layers: tuple[LayerFacts, ...]
@@ -107,12 +107,11 @@ def _count(shape: Polyline, box: Box | None) -> int:
 
 
 def _layer_facts(graph: Graph, box: Box | None) -> tuple[LayerFacts, ...]:
-    low, high = sum_ranges(graph, box)
+    states = neuron_states(graph, box)
     facts = []
     for layer, first in zip(graph.layers, graph.starts[1:] - graph.inputs, strict=False):
         kind, units = layer.activation, slice(first, first + len(layer.bias))
-        dead = (high[units] <= 0) & (kind == "relu")
-        always_on = (low[units] >= 0) & ~dead & (kind == "relu")
+        dead = states.dead[units]
         facts.append(
             LayerFacts(
                 units=len(layer.bias),
@@ -120,7 +119,7 @@ def _layer_facts(graph: Graph, box: Box | None) -> tuple[LayerFacts, ...]:
                 reads=layer.sources,
                 parameters=int(layer.weight.nnz + np.count_nonzero(layer.bias)),
                 dead=int(dead.sum()),
-                always_on=int(always_on.sum()),
+                always_on=int((states.always_on[units] & ~dead).sum()),
             )
         )
     return tuple(facts)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,7 +76,7 @@ def from_layers(layers: Iterable[tuple[Any, Any]], domain: Any = None) -> Networ
     pairs = [_read_pair(pair, number) for number, pair in enumerate(layers, 1)]
     if not pairs:
         raise RelucError("layers is empty; give at least one (weight, bias) pair")
-    for number, ((_, before), (weight, _)) in enumerate(zip(pairs, pairs[1:], strict=False), 2):
+    for number, ((_, before), (weight, _)) in enumerate(pairwise(pairs), 2):
         if weight.shape[1] != len(before):
             raise RelucError(
                 f"layer {number} has a weight of shape {weight.shape}, but follows a layer of "
@@ -196,4 +197,4 @@ def as_target(source: Any, domain: Domain | None, label: str) -> Target:
         return Table(shape, shape, domain, label, "network", slack)
     from reluc_core.targets.network import SmoothNetwork
 
-    return SmoothNetwork(graph, label)
+    return SmoothNetwork(graph, label, opened.slack((domain,)))

@@ -8,8 +8,10 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from reluc.comparing import STORED_SHARE, Comparison, Question, misses
+from reluc.comparing import STORED_SHARE, Comparison
+from reluc.gaps import misses
 from reluc.loading import Opened
+from reluc.question import Question
 from reluc_core.arrays import AnyArray, Floats, largest
 from reluc_core.domain import Domain
 from reluc_core.ir.evaluate import evaluate
@@ -37,30 +39,50 @@ class Run:
 
 
 class Trial:
-    """Runs a network. Where it strays by more than `room`, its real error is worked out."""
+    """Runs a network. Where it strays by more than some `room`, its real error is worked out."""
 
-    def __init__(self, question: Question, comparison: Comparison, room: float) -> None:
-        self._question, self._comparison, self._room = question, comparison, room
+    def __init__(self, question: Question, comparison: Comparison) -> None:
+        self._question, self._comparison = question, comparison
         self._dtype = question.subject.net.dtype
         self.runner, self._run = _runtime(question.subject)
 
-    def on_probes(self) -> Run:
-        """The comparison's probes, and the numbers of the dtype nearest to its worst input."""
+    def on(self, x: Floats, room: float) -> Run:
+        """Numbers of the dtype in the domain, as `[N, inputs]`."""
+        if not len(x):
+            return Run()
+        with np.errstate(all="ignore"):
+            y, exact, allowance = self._run(x), self._comparison.exact(x), self.allowance(x)
+            drift = misses(y, exact, (1 - STORED_SHARE) * allowance, self._question.relative)
+            if np.any(allowance):
+                # Nothing is promised where a sloped tail leaves the format's own range.
+                drift[np.abs(exact) + allowance > largest(self._dtype)] = -np.inf
+            run, suspects = Run(len(x), float(drift.max(initial=0))), (drift > room).any(axis=1)
+            return run | self._real(x[suspects], y[suspects], room) if suspects.any() else run
+
+    def near(self, point: tuple[float, ...], room: float) -> Run:
+        """The numbers of the dtype that are nearest to a point."""
         low, high = np.array(self._question.box).T
         with np.errstate(over="ignore"):
-            at = np.array([self._comparison.gap.worst_x]).astype(self._dtype)
-            steps = [np.nextafter(at, at.dtype.type(end)) for end in (-np.inf, np.inf)]
-        x = np.vstack([self._comparison.probes, at, *steps])
-        return self._check(x[np.all(np.isfinite(x) & (low <= x) & (x <= high), axis=1)])
+            at = np.array([point]).astype(self._dtype)
+            beside = [np.nextafter(at, at.dtype.type(end)) for end in (-np.inf, np.inf)]
+        x = np.vstack([at, *beside], dtype=np.float64)
+        return self.on(x[np.all(np.isfinite(x) & (low <= x) & (x <= high), axis=1)], room)
 
-    def on_everything(self) -> Run:
+    def on_everything(self, room: float) -> Run:
         """Every finite number of the dtype in a one-input domain."""
-        jobs = list(_bit_patterns(self._question.box[0], self._dtype))
-        total = Run()
+        unsigned = f"u{np.dtype(self._dtype).itemsize}"
+
+        def on_bits(job: range) -> Run:
+            batches = np.arange(job.start, job.stop, dtype=unsigned).view(self._dtype)[:, None]
+            starts = range(0, len(job), _BATCH)
+            runs = (self.on(batches[k : k + _BATCH].astype(np.float64), room) for k in starts)
+            return reduce(Run.__or__, runs)
+
+        jobs, total = list(_bit_patterns(self._question.box[0], self._dtype)), Run()
         pool = ThreadPoolExecutor(os.cpu_count())
         try:
             with task(f"running every {self._dtype}", sum(map(len, jobs))) as progress:
-                for run in pool.map(self._check_patterns, jobs):
+                for run in pool.map(on_bits, jobs):
                     total |= run
                     progress.done = total.count
         finally:
@@ -70,41 +92,21 @@ class Trial:
     def allowance(self, x: Floats) -> Floats | float:
         """What the promise forgives at `[N, inputs]`."""
         shape, domain = self._comparison.shape, self._question.box[0]
-        if shape is None or domain.finite or self._question.relative:
+        if shape is None or domain.finite or self._question.relative or not np.isfinite(x).all():
             return 0.0
         return tail_allowance(shape, domain, self._dtype, x)
 
-    def _check_patterns(self, patterns: range) -> Run:
-        unsigned = f"u{np.dtype(self._dtype).itemsize}"
-        batches = (patterns[k : k + _BATCH] for k in range(0, len(patterns), _BATCH))
-        numbers = (np.arange(bits.start, bits.stop, dtype=unsigned) for bits in batches)
-        runs = (self._check(bits.view(self._dtype)[:, None].astype(np.float64)) for bits in numbers)
-        return reduce(Run.__or__, runs)
-
-    def _check(self, x: Floats) -> Run:
-        if not len(x):
-            return Run()
-        with np.errstate(all="ignore"):
-            y, exact, allowance = self._run(x), self._comparison.exact(x), self.allowance(x)
-            drift = misses(y, exact, (1 - STORED_SHARE) * allowance, self._question.relative)
-            if np.any(allowance):
-                # Nothing is promised where a sloped tail leaves the format's own range.
-                drift[np.abs(exact) + allowance > largest(self._dtype)] = -np.inf
-            suspects = np.any(drift > self._room, axis=1)
-            run = Run(len(x), float(drift.max(initial=0)))
-            return run | self._real_error(x[suspects], y[suspects]) if suspects.any() else run
-
-    def _real_error(self, x: Floats, y: AnyArray) -> Run:
+    def _real(self, x: Floats, y: AnyArray, room: float) -> Run:
         relative, allowance = self._question.relative, self.allowance(x)
         walls = [wall(x) for wall in self._comparison.walls]
         errors = np.max([misses(y, f, allowance, relative) for f in walls], axis=0)
         doubtful = True
         if self._twin:
-            # Rounding that both networks share, as two exports of one model do, parts them by nothing.
+            # Rounding that both share, as two exports of one model do, does not part them.
             other = self._twin(x)
             errors = np.minimum(errors, misses(y, other, allowance, relative))
             shared = self._comparison.exact(x) + (other - walls[0])
-            doubtful = bool(np.any((y != other) & (misses(y, shared, 0.0, relative) > self._room)))
+            doubtful = bool(np.any((y != other) & (misses(y, shared, 0.0, relative) > room)))
         worst = int(errors.max(axis=1).argmax())
         return Run(0, 0.0, doubtful, (float(errors[worst].max()), tuple(x[worst].tolist())))
 
@@ -120,7 +122,7 @@ def _runtime(opened: Opened) -> tuple[str, Callable[[Floats], AnyArray]]:
         return f"NumPy in {dtype}", lambda x: evaluate(graph, x, dtype)
     from reluc_exporters.onnx.read.ports import row_runner
 
-    return row_runner(opened.reading.model, 1 if opened.reading.table else max(graph.sizes))
+    return row_runner(opened.reading.model, graph)
 
 
 def _bit_patterns(domain: Domain, dtype: str) -> Iterator[range]:

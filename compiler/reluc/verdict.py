@@ -7,6 +7,7 @@ from reluc.report import aligned, bound_text, printable
 from reluc_core.compiled import Norm
 from reluc_core.domain import Box
 
+Status = Literal["proved", "violated", "unknown"]
 Point = float | tuple[float, ...]
 """An input: one number, or one for each of several inputs."""
 
@@ -15,7 +16,7 @@ Point = float | tuple[float, ...]
 class Verdict:
     """True only if its status is "proved"."""
 
-    status: Literal["proved", "violated", "unknown"]
+    status: Status
     reason: str  # why, in one sentence
     error: float  # in exact arithmetic: an upper bound if `bounded`, else the most that was seen
     bounded: bool
@@ -39,7 +40,7 @@ class Verdict:
         return self.ok
 
     def __str__(self) -> str:
-        measure = "relative " * self.relative + {"max": ""}.get(self.norm, f"{self.norm} ")
+        measure = "relative " * self.relative + f"{self.norm} " * (self.norm != "max")
         error = f"<= {bound_text(self.error)}" if self.bounded else f"{self.error:.4e} as sampled"
         inputs = f"{'all ' * self.exhaustive}{self.inputs_run:,} inputs"
         ranges = " x ".join(map(str, self.box)) if len(set(self.box)) > 1 else str(self.box[0])

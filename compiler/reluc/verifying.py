@@ -1,64 +1,21 @@
 """`verify`: prove how far a network is from a function, and see what a runtime adds."""
 
 import math
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from reluc.arguments import read_tol, shown
-from reluc.comparing import Comparison, Question, Reference, compare
-from reluc.loading import Opened, open_network
-from reluc.report import bound_text
+from reluc.arguments import read_tol
+from reluc.comparing import Comparison, compare
+from reluc.gaps import Gap
+from reluc.question import Question, pose
 from reluc.running import Run, Trial
-from reluc.targets import is_file_name, is_network_file, read_target
-from reluc.verdict import Point, Verdict
-from reluc_core.compiled import Claim, Compiled
-from reluc_core.domain import WHOLE_LINE, Box
+from reluc.verdict import Point, Status, Verdict
 from reluc_core.errors import RelucError
-from reluc_core.ir.graph import Graph
 from reluc_core.progress import task
-from reluc_core.targets.base import Target
-from reluc_core.targets.expr import X, substitute, variable
-from reluc_core.targets.formula import Formula
-from reluc_core.targets.syntax import parse_formula
-from reluc_core.targets.table import Table
 
-DEFAULT_SECONDS = 30.0
-
-
-@dataclass(frozen=True)
-class _Stake:
-    """What the error is measured from, and how large it may be.
-
-    A file records a table, callable or network only as its fit, so then the error is measured from
-    that fit, and the fit's own error is added.
-    """
-
-    label: str
-    tol: float | None
-    head_start: float = 0.0  # the recorded fit's own error
-    gain: float = 1.0  # from an error relative to the fit, to one relative to the target
-    claimed: bool = False  # whether `tol` is the file's own claim
-    sampled: bool = False  # whether `head_start` was only sampled
-
-    @property
-    def goal(self) -> float | None:
-        return None if self.tol is None else (self.tol - self.head_start) / self.gain
-
-    @property
-    def refuting(self) -> float:
-        """A measured error above this is a violation."""
-        if self.goal is None or self.tol is None:
-            return math.inf
-        return self.goal if self.claimed else self.tol + self.head_start
-
-    def total(self, error: float) -> float:
-        return (
-            math.nextafter(self.head_start + self.gain * error, math.inf)
-            if self.head_start
-            else error
-        )
+# The runtime is tried again near the worst error, where it may round a little more.
+_HEADROOM = 1.25
 
 
 def verify(
@@ -69,7 +26,7 @@ def verify(
     *,
     relative: bool | None = None,
     exhaustive: bool = False,
-    seconds: float = DEFAULT_SECONDS,
+    seconds: float = 30,
 ) -> Verdict:
     """The largest error of a network, proved from its weights, and whether it is within `tol`.
 
@@ -81,176 +38,103 @@ def verify(
     exhaustive: run every float16 or float32 of the domain through the runtime.
     seconds: how long to search a box of several inputs before answering "unknown".
     """
-    tol = None if tol is None else read_tol(tol)
-    seconds = read_tol(seconds, "seconds")
-    recorded = open_network(path_or_net)
-    subject = recorded.on(domain)
-    claim = recorded.net.claim if against is None or tol is None else None
-    if against is None:
-        reference, stake = _recorded_target(recorded, subject, tol)
-    else:
-        reference = _read_reference(against, subject.net)
-        stake = _Stake(reference.label if isinstance(reference, Target | Opened) else against, tol)
-    if tol is None and subject.net.claim:
-        stake = replace(stake, tol=subject.net.claim.error, claimed=True)
-    if (
-        claim
-        and relative is not None
-        and relative != claim.relative
-        and (stake.claimed or stake.head_start)
-    ):
-        raise RelucError("the network's bound is in another measure; give a target and a tolerance")
-    relative = bool(claim and claim.relative if relative is None else relative)
-    question = Question(subject, reference, _box(subject.net, reference), relative)
-    if exhaustive:
-        _check_countable(subject.net)
-    if claim and claim.norm != "max":
-        from reluc.averaging import verify_mean
-
-        return verify_mean(question, claim.norm, stake.tol, stake.label)
-    with task("verifying"):
-        comparison = compare(question, stake.goal, seconds)
-        room = math.inf if stake.goal is None else stake.goal - comparison.gap.upper
-        trial = Trial(question, comparison, room)
-        run = trial.on_everything() if exhaustive else trial.on_probes()
-    return _verdict(question, stake, comparison, trial, run, exhaustive)
-
-
-def _recorded_target(
-    recorded: Opened, subject: Opened, tol: float | None
-) -> tuple[Reference, _Stake]:
-    claim, fit = recorded.net.claim, subject.net.fit
-    if claim is None:
-        raise RelucError(
-            f"{recorded.label} records no target; name one to compare it with, as in --against "
-            '"tanh(x)"'
-        )
-    if claim.kind == "formula":
-        names = recorded.net.variables if recorded.net.graph.inputs > 1 else ("x",)
-        expr = parse_formula(claim.target, names)
-        renamed = {
-            variable(a): variable(b) for a, b in zip(names, subject.net.variables, strict=True)
-        }
-        formula = substitute(expr, renamed) if len(names) > 1 else Formula(expr, claim.target)
-        return formula, _Stake(claim.target, tol)
-    if fit is None:
-        raise RelucError(
-            f"{recorded.label} records only the name of its target, {shown(claim.target)}, for "
-            "this domain; give the target itself with --against"
-        )
-    shape = fit.polyline()
-    label = f"the recorded fit of {claim.target}"
-    stake = _Stake(label, tol, fit.error, 1 + fit.error * claim.relative, sampled=not fit.proved)
-    return Table(shape, shape, fit.domain, label, "network"), stake
-
-
-def _read_reference(against: Any, net: Compiled) -> Reference:
-    graph = net.graph
-    if is_network_file(against) or isinstance(against, Compiled | Graph):
-        other = open_network(against)
-        ours, theirs = ((g.inputs, g.outputs) for g in (graph, other.net.graph))
-        if ours != theirs:
-            raise RelucError(
-                f"the network has {ours[0]} inputs and {ours[1]} outputs, but {other.label} has "
-                f"{theirs[0]} and {theirs[1]}; compare networks of one shape"
-            )
-        return other
-    if graph.outputs > 1:
-        raise RelucError(
-            f"the network has {graph.outputs} outputs, but {shown(against)} has one; "
-            "compare it with another network"
-        )
-    if isinstance(against, str) and not is_file_name(against):
-        expr = parse_formula(against, net.variables)
-        if graph.inputs > 1:
-            return expr
-        return Formula(substitute(expr, {variable(net.variables[0]): X}), " ".join(against.split()))
-    if graph.inputs > 1:
-        raise RelucError(
-            f"a network with {graph.inputs} inputs cannot be compared with {shown(against)}; "
-            f"give a formula in {', '.join(net.variables[:8])}, or another network"
-        )
-    return read_target(against)
-
-
-def _box(net: Compiled, reference: Reference) -> Box:
-    """The network's domain, or else the target's."""
-    own = reference.own_domain if isinstance(reference, Target) else None
-    box = net.box or (own and (own,))
-    if isinstance(reference, Opened):
-        box = box or reference.net.box or ((WHOLE_LINE,) if net.graph.inputs == 1 else None)
-    if not box:
-        raise RelucError("there is no domain to check on; give one, as in --domain -1 1")
-    if (
-        isinstance(reference, Table)
-        and own
-        and not own.low <= box[0].low <= box[0].high <= own.high
-    ):
-        raise RelucError(f"{reference.label} covers only {own}, not {box[0]}; narrow the domain")
-    return box
-
-
-def _check_countable(net: Compiled) -> None:
-    if net.graph.inputs > 1 or net.dtype == "float64":
+    tol, seconds = None if tol is None else read_tol(tol), read_tol(seconds, "seconds")
+    question = pose(path_or_net, against, domain, tol, relative)
+    net = question.subject.net
+    if exhaustive and (net.graph.inputs > 1 or net.dtype == "float64"):
         inputs = "several inputs" if net.graph.inputs > 1 else "a float64 input"
-        raise RelucError(
-            f"a network with {inputs} has too many values to try them all; drop --exhaustive"
-        )
+        raise RelucError(f"a network with {inputs} has too many to try them all; drop exhaustive")
+    with task("verifying"):
+        comparison = compare(question, seconds)
+        trial = Trial(question, comparison)
+        run = trial.on(comparison.probes, math.inf)
+        gap = _bound(comparison, question.goal, run.deviation)
+        room = _room(question, gap)
+        if exhaustive:
+            run = trial.on_everything(room)
+        else:
+            run = trial.on(comparison.probes, room) if run.deviation > room else run
+            run |= trial.near(gap.worst_x, room)
+    return _verdict(question, comparison, gap, trial, run, exhaustive)
+
+
+def _bound(comparison: Comparison, goal: float | None, deviation: float) -> Gap:
+    """A search stops once it is inside its goal, so first aim to leave room for the runtime."""
+    if goal is not None and (inner := goal - _HEADROOM * deviation) > 0:
+        gap = comparison.bound(inner)
+        if not inner < gap.attained <= goal < gap.upper or comparison.sampled:
+            return gap
+    return comparison.bound(goal)
+
+
+def _room(question: Question, gap: Gap) -> float:
+    """How far the runtime may stray from the exact network and surely stay within tolerance."""
+    if question.goal is None:
+        return math.inf
+    if question.norm == "mean-square":
+        return math.sqrt(max(question.goal, 0)) - math.sqrt(gap.upper)
+    return question.goal - gap.upper
 
 
 def _verdict(
-    question: Question,
-    stake: _Stake,
-    comparison: Comparison,
-    trial: Trial,
-    run: Run,
-    exhaustive: bool,
+    question: Question, comparison: Comparison, gap: Gap, trial: Trial, run: Run, exhaustive: bool
 ) -> Verdict:
-    upper, attained, worst_x = comparison.gap
-    beyond = attained - float(np.max(trial.allowance(np.array([worst_x]))))
-    missed, missed_at = run.worst
-    status, counterexample = "unknown", None
-    tol = (
-        stake.tol is not None
-        and f"{'claimed bound' if stake.claimed else 'tolerance'} {stake.tol:.5g}"
-    )
-    if beyond > stake.refuting:
-        status, counterexample = "violated", missed_at if missed > stake.refuting else worst_x
-        reason = f"the error reaches {stake.total(attained):.5g}, over the {tol}"
-    elif missed > stake.refuting:
-        status, counterexample, worst_x = "violated", missed_at, missed_at
-        reason = f"in {trial.runner} the error reaches {stake.total(missed):.5g}, over the {tol}"
-    elif comparison.sampled or stake.sampled:
-        reason = "no violation was found, but a callable can only be sampled; give a formula"
-    elif comparison.timed_out and (stake.goal is None or upper > stake.goal):
-        reason = f"time ran out with an error of {attained:.5g} found; allow more with --seconds"
-    elif math.isinf(upper):
-        reason = "no bound holds on this domain; narrow it"
-    elif stake.goal is None:
-        status, reason = "proved", "no tolerance applies, so the error was only measured"
-    elif upper > stake.goal:
-        reason = f"the error is too close to the {tol} to tell; it reaches {bound_text(attained, lower=True)}"
-    elif missed > stake.goal if exhaustive else run.doubtful:
-        reason = f"the runtime's rounding may take the error over the {tol}; try --exhaustive"
+    # One input with a large error refutes a maximum, but not a mean.
+    missed, missed_at = run.worst if question.norm == "max" else (0.0, ())
+    beyond = gap.attained - float(np.max(trial.allowance(np.array([gap.worst_x]))))
+    in_weights, in_runtime = beyond > question.refuting, missed > question.refuting
+    sampled = comparison.sampled or bool(question.fit and not question.fit.proved)
+    status: Status
+    if in_weights or in_runtime:
+        where = "" if in_weights else f" in {trial.runner}"
+        reached = question.total(gap.attained if in_weights else missed)
+        status, reason = (
+            "violated",
+            f"the error reaches {reached:.5g}{where}, over {_tol(question)}",
+        )
+    elif sampled:
+        status, reason = "unknown", "no violation was found, but this error can only be sampled"
     else:
-        status, reason = "proved", f"within the {tol}"
+        settled = exhaustive and question.norm == "max" and missed <= (question.goal or 0)
+        status, reason = _unrefuted(question, gap, run.doubtful and not settled)
     return Verdict(
         status=status,
         reason=reason,
-        error=stake.total(attained if comparison.sampled else upper),
-        bounded=not (comparison.sampled or stake.sampled),
-        worst_x=_point(worst_x),
-        counterexample=counterexample and _point(counterexample),
-        tol=stake.tol,
+        error=question.total(gap.upper),
+        bounded=not sampled,
+        worst_x=_point(missed_at if in_runtime and not in_weights else gap.worst_x),
+        counterexample=(
+            _point(missed_at if in_runtime else gap.worst_x) if status == "violated" else None
+        ),
+        tol=question.tol,
         deviation=run.deviation,
         runner=trial.runner,
         inputs_run=run.count,
         exhaustive=exhaustive,
-        target=stake.label,
+        target=question.label,
         box=question.box,
-        norm="max",
+        norm=question.norm,
         relative=question.relative,
     )
+
+
+def _unrefuted(question: Question, gap: Gap, doubtful: bool) -> tuple[Status, str]:
+    goal, reached = question.goal, question.total(gap.attained)
+    if gap.late and (goal is None or gap.upper > goal):
+        return "unknown", f"time ran out with an error of {reached:.5g} found; allow more seconds"
+    if math.isinf(gap.upper):
+        return "unknown", "no finite bound could be proved; narrow the domain"
+    if goal is None:
+        return "proved", "no tolerance applies, so the error was only measured"
+    if gap.upper > goal:
+        return "unknown", f"the error reaches {reached:.5g}, and may pass {_tol(question)}"
+    if doubtful:
+        return "unknown", f"the runtime's rounding may take the error over {_tol(question)}"
+    return "proved", f"within {_tol(question)}"
+
+
+def _tol(question: Question) -> str:
+    return f"the {'claimed bound' if question.claimed else 'tolerance'} {question.tol:.5g}"
 
 
 def _point(x: tuple[float, ...]) -> Point:

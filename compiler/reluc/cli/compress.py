@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> Outcome:
     net = compress(original, domain, tol=args.tol, neurons=args.neurons, dtype=args.dtype)
     files = save(net, args.output, form=args.form, opset=args.opset)
     before = original.net.graph
-    size = f"{report.counted(before.neurons, 'neuron')}, {report.counted(before.parameters, 'parameter')}"
+    size = f"{before.neurons:,} neurons, {before.parameters:,} parameters"
     rows = [("original", size), *report.network_rows(net), *report.saved_rows(files)]
     data = report.network_data(net, files)
     data["original"] = {"neurons": before.neurons, "parameters": before.parameters}

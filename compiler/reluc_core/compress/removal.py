@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from reluc_core.arrays import Floats, Indices, Mask
-from reluc_core.compress.bound import whole_box
+from reluc_core.compress.bound import one_cell
 from reluc_core.compress.zonotopes import Enclosure, Forms
 from reluc_core.domain import Box
 from reluc_core.ir.build import Affine, Builder, stack
@@ -61,7 +61,7 @@ def enclosed_moments(graph: Graph, box: Box) -> list[Moments]:
         forms = np.vstack([values.terms[:, 0], linear])
         return Moments(forms[:, 0], forms[:, 1:] @ forms[:, 1:].T, on)
 
-    return list(map(moments, *Enclosure([graph])(*whole_box(box))))[1:]
+    return list(map(moments, *Enclosure([graph])(*one_cell(box))))[1:]
 
 
 def _nearly_on(low: Floats, high: Floats) -> Indices:

@@ -4,12 +4,12 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from reluc_core.arrays import Floats
-from reluc_core.compress.bound import pair_distance
+from reluc_core.compress.bound import WORK_A_SECOND, pair_distance
 from reluc_core.compress.removal import (
     Moments,
     enclosed_moments,
@@ -19,15 +19,16 @@ from reluc_core.compress.removal import (
     without,
 )
 from reluc_core.domain import Box
+from reluc_core.ir.check import find_flaw
 from reluc_core.ir.evaluate import evaluate
 from reluc_core.ir.graph import Graph
-from reluc_core.limits import MAX_PRUNED_VALUES
+from reluc_core.passes.schedule import schedule
 from reluc_core.progress import task
 from reluc_core.proof.probes import box_probes
-from reluc_core.proof.rounding import measure_rounding, storage_bound
+from reluc_core.proof.rounding import measure_rounding
 
-# The numbers that one proof may compute: about two seconds' worth.
-_WORK = 2e8
+# What one proof may compute, and one of the many in a bisection.
+_WORK, _BRIEF_WORK = 2 * WORK_A_SECOND, WORK_A_SECOND / 25
 # With more inputs than this, halving cells proves nothing in that time, so samples would mislead.
 _MOST_HALVED_INPUTS = 10
 _SAMPLES, _ROUNDING_PROBES = 8192, 2048
@@ -35,8 +36,6 @@ _SAMPLES, _ROUNDING_PROBES = 8192, 2048
 _SURE = 1 - 1e-9
 # The shares of the tolerance that the error at the samples may take; the rest eases the proof.
 _SAMPLED_SHARES = (0.95, 0.8, 0.55, 0.25)
-# A bound this near the error at the samples is not worth tightening.
-_TIGHT = 1.05
 
 
 @dataclass(frozen=True)
@@ -54,18 +53,25 @@ class Pruned:
         return replace(self, distance=self.distance + spent)
 
 
-def can_prune(graph: Graph) -> bool:
-    """Whether the graph's enclosures fit in memory: each unit has a term for every other."""
-    return len(graph.bias) * (graph.inputs + graph.neurons) <= MAX_PRUNED_VALUES
+def bounded(
+    original: Graph,
+    copy: Graph,
+    box: Box,
+    dtype: str,
+    tol: float | None = None,
+    work: float = _BRIEF_WORK,
+) -> Pruned:
+    """The copy with its bound: as tight as the work allows, or just tight enough for `tol`."""
+    copy = copy.stored_as(dtype)
+    if find_flaw(copy):
+        return Pruned(copy, math.inf, math.inf)
+    rounding = rounding_on(copy, box, dtype)
+    goal = None if tol is None else _SURE * tol - rounding
+    return Pruned(copy, pair_distance(original, copy, box, goal, work), rounding)
 
 
-def stored(graph: Graph, box: Box, dtype: str) -> Pruned:
-    """The graph with nothing removed, and what storing it costs."""
-    copy = graph.stored_as(dtype)
-    return Pruned(copy, float(storage_bound(graph, box, dtype).max()), _rounding(copy, box, dtype))
-
-
-def _rounding(graph: Graph, box: Box, dtype: str) -> float:
+def rounding_on(graph: Graph, box: Box, dtype: str) -> float:
+    """The most that a runtime's arithmetic may add to any output; measured."""
     return float(measure_rounding(graph, box_probes(box, dtype, _ROUNDING_PROBES), dtype).max())
 
 
@@ -78,50 +84,57 @@ class Pruner:
         self._sums, self._values = layer_values(graph, self._x)
         self._halving = graph.inputs <= _MOST_HALVED_INPUTS
 
-    def bounded(self, copy: Graph, tol: float | None = None, work: float = _WORK) -> Pruned:
-        """The copy with its bound: as tight as the work allows, or just tight enough for `tol`."""
-        copy = copy.stored_as(self._dtype)
-        rounding = _rounding(copy, self._box, self._dtype)
-        goal = max(_TIGHT * self._seen(copy), rounding) if tol is None else _SURE * tol - rounding
-        work *= self._halving
-        return Pruned(copy, pair_distance(self._graph, copy, self._box, goal, work), rounding)
-
     def within(self, tol: float) -> Pruned | None:
         """The smallest copy proved to be within the tolerance, if any is."""
         with task("pruning"):
-            best = self._provable_at_once(tol)
-            if not self._halving:
-                return best
-            copy = self._copies(sampled=True)
-            failed = self._graph.neurons + 1
-            for share in _SAMPLED_SHARES:
-                count = _most(failed - 1, lambda n, s=share: self._seen(copy(n)) <= s * tol)  # type: ignore[misc]
-                if count < 0 or (best and best.graph.neurons <= self._graph.neurons - count):
-                    break
-                if (attempt := self.bounded(copy(count), tol)).error <= tol:
-                    return attempt
-                failed = count
-            return best
+            best = self._by_enclosures(tol)
+            fewer = best.graph.neurons if best else math.inf
+            return (self._by_samples(tol, fewer) if self._halving else None) or best
 
     def down_to(self, neurons: int) -> Pruned:
         """A copy with at most that many neurons."""
-        count = max(self._graph.neurons - neurons, 0)
-        with task("pruning"):
-            tried = [self.bounded(self._copies(sampled)(count)) for sampled in (False, True)]
-        return min(tried, key=lambda attempt: attempt.error)
 
-    def _provable_at_once(self, tol: float) -> Pruned | None:
+        def attempt(sampled: bool) -> Pruned:
+            copy = self._copies(sampled)
+            too_few = _most(self._graph.neurons - 1, lambda n: copy(n).neurons > neurons)
+            return self._bounded(copy(too_few + 1), None, _WORK)
+
+        with task("pruning"):
+            attempts = map(attempt, (False, True) if self._halving else (False,))
+            return min(attempts, key=lambda pruned: pruned.error)
+
+    def _by_enclosures(self, tol: float) -> Pruned | None:
         """The best of the copies chosen for their enclosures, which need little or no halving."""
         copy = self._copies(sampled=False)
 
         @cache
-        def attempt(count: int) -> Pruned:
-            return self.bounded(copy(count), tol, _WORK / 50)
+        def attempt(count: int) -> Pruned | None:
+            if self._seen(copy(count)) > tol:
+                return None
+            pruned = self._bounded(copy(count), tol, _BRIEF_WORK)
+            return pruned if pruned.error <= tol else None
 
-        count = _most(
-            self._graph.neurons, lambda n: self._seen(copy(n)) <= tol and attempt(n).error <= tol
-        )
+        count = _most(self._graph.neurons, attempt)
         return attempt(count) if count >= 0 else None
+
+    def _by_samples(self, tol: float, fewer: float) -> Pruned | None:
+        """The best of the copies fitted to samples, if it has fewer neurons than `fewer`."""
+        copy = self._copies(sampled=True)
+
+        def is_close(share: float, count: int) -> bool:
+            return self._seen(copy(count)) <= share * tol
+
+        count = self._graph.neurons + 1
+        for share in _SAMPLED_SHARES:
+            count = _most(count - 1, partial(is_close, share))
+            if count < 0 or copy(count).neurons >= fewer:
+                break
+            if (pruned := self._bounded(copy(count), tol, _WORK)).error <= tol:
+                return pruned
+        return None
+
+    def _bounded(self, copy: Graph, tol: float | None, work: float) -> Pruned:
+        return bounded(self._graph, copy, self._box, self._dtype, tol, work * self._halving)
 
     def _copies(self, sampled: bool) -> Callable[[int], Graph]:
         """The copy with any given number of neurons removed."""
@@ -132,13 +145,20 @@ class Pruner:
         )
         order = removal_order(self._graph, moments, self._sums)
         samples = (self._x, self._sums) if sampled else None
-        return cache(lambda count: without(self._graph, order[:count], moments, samples))
+
+        @cache
+        def copy(count: int) -> Graph:
+            graph = without(self._graph, order[:count], moments, samples)
+            # Not every verifier takes skip edges, so a plain chain stays one.
+            return schedule(graph, self._box) if self._graph.is_chain else graph
+
+        return copy
 
     def _seen(self, copy: Graph) -> float:
         outputs: Floats = self._values[-1].T
         return float(np.abs(evaluate(copy, self._x) - outputs).max())
 
 
-def _most(limit: int, holds: Callable[[int], bool]) -> int:
+def _most(limit: int, holds: Callable[[int], object]) -> int:
     """By bisection, a count up to the limit for which the test holds and the next fails; or -1."""
     return bisect_left(range(limit + 1), True, key=lambda count: not holds(count)) - 1

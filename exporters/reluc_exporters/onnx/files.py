@@ -15,6 +15,7 @@ from onnx.external_data_helper import (
 
 from reluc_core.errors import RelucError
 from reluc_core.limits import MAX_ONNX_BYTES
+from reluc_exporters.onnx.functions import subgraphs
 
 
 def load_model(path: str | os.PathLike[str], *, weights: bool = True) -> onnx.ModelProto:
@@ -51,8 +52,7 @@ def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.Functi
         graph = pending.pop()
         yield graph
         for node in graph.node:
-            for attribute in node.attribute:
-                pending.extend([attribute.g] if attribute.HasField("g") else attribute.graphs)
+            pending.extend(subgraphs(node))
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

@@ -28,7 +28,7 @@ class ExactBuilder(Builder):
         return self.layer(affine, "linear")
 
     def rough(self, affine: Affine) -> Affine:
-        """A vector whose weights were rounded, in a linear layer where that can be accounted for."""
+        """A vector whose weights were rounded, in a linear layer, where that can be counted."""
         self.rounded = True
         return self.layer(affine, "linear")
 
@@ -40,10 +40,7 @@ class ExactBuilder(Builder):
 
     def total(self, a: Affine, b: Affine) -> Affine:
         """`a + b`, for vectors of one length."""
-        if b.weight.nnz:
-            result = a + b
-        else:
-            result = Affine(a.columns, a.weight, a.bias + b.bias)
+        result = a + (b if b.weight.nnz else b.bias)
         # A sum is exact if, and only if, each term comes back when the other is taken away.
         exact = (result.bias - a.bias == b.bias) & (result.bias - b.bias == a.bias)
         if exact.all() and result.weight.nnz == a.weight.nnz + b.weight.nnz:

@@ -9,6 +9,7 @@ import onnx
 
 from reluc_core.arrays import AnyArray, epsilon
 from reluc_core.errors import RelucError
+from reluc_core.ir.graph import Graph
 from reluc_core.limits import MAX_TRACED_VALUES
 from reluc_exporters.onnx.runtime import session
 
@@ -41,7 +42,7 @@ class Port:
         """`[N, features]` in this port's shape, with the given sizes of the free axes."""
         free = [axis for axis, size in enumerate(self.sizes) if size is None]
         counts = counts or [len(rows), *[1] * len(free)][: len(free)]
-        stacked = rows.reshape(*counts, *(size for size in self.sizes if size is not None))
+        stacked = rows.reshape([*counts, *(size for size in self.sizes if size is not None)])
         return np.moveaxis(stacked, range(len(free)), free)
 
 
@@ -82,16 +83,13 @@ def _port(value: onnx.ValueInfoProto) -> Port:
     return Port(value.name, dtype, tuple(sizes), 1)
 
 
-def row_runner(model: onnx.ModelProto, widest: int) -> tuple[str, Callable[[AnyArray], AnyArray]]:
-    """A real runtime's name, and the model in it as a map from `[N, inputs]` to `[N, outputs]`.
-
-    `widest` is the size of the model's largest layer.
-    """
+def row_runner(model: onnx.ModelProto, graph: Graph) -> tuple[str, Callable[[AnyArray], AnyArray]]:
+    """A real runtime's name, and the model in it as a map from `[N, inputs]` to `[N, outputs]`."""
     optimize = len(model.graph.node) <= _MOST_OPTIMIZED_NODES
     ports, loaded = ports_of(model), session(model, threads=1, optimize=optimize)
     cuts = np.cumsum([port.features for port in ports])[:-1]
     fixed = ports[0].fixed_rows
-    step = fixed or max(16, _VALUES_A_BATCH // widest)
+    step = fixed or max(16, _VALUES_A_BATCH // max(graph.sizes))
 
     def run_batch(x: AnyArray) -> AnyArray:
         batch = np.resize(x, (fixed, x.shape[1])) if fixed else x
@@ -99,7 +97,10 @@ def row_runner(model: onnx.ModelProto, widest: int) -> tuple[str, Callable[[AnyA
             port.name: np.asarray(port.tensor(part), port.dtype, order="C")
             for port, part in zip(ports, np.split(batch, cuts, axis=1), strict=True)
         }
-        return np.hstack([y.reshape(len(batch), -1)[: len(x)] for y in loaded.run(feeds)])
+        outputs = loaded.run(feeds)
+        if sum(y.size for y in outputs) != len(batch) * graph.outputs:
+            raise RelucError("the model drops or adds rows in a large batch; export it again")
+        return np.hstack([y.reshape(len(batch), -1)[: len(x)] for y in outputs])
 
     def run(x: AnyArray) -> AnyArray:
         return np.concatenate([run_batch(x[k : k + step]) for k in range(0, len(x), step)])

@@ -84,9 +84,8 @@ def finite(array: Value) -> Floats:
     """A constant's numbers, fit to be weights."""
     if isinstance(array, Traced):
         raise Unreadable("takes its weights from the model's input, where they must be constants")
-    values = array.astype(np.float64)
-    if not np.isfinite(values).all():
-        raise Unreadable("has a weight that is NaN or infinite")
+    if array.dtype.kind in "cO" or not np.isfinite(values := array.astype(np.float64)).all():
+        raise Unreadable("has a weight that is NaN, infinite or not a real number")
     return values
 
 

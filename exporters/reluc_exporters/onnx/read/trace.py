@@ -18,6 +18,7 @@ from reluc_core.ir.check import find_flaw
 from reluc_core.ir.graph import Graph
 from reluc_core.progress import task
 from reluc_core.targets.expr import Expr, constant
+from reluc_exporters.onnx.functions import inlined, subgraphs
 from reluc_exporters.onnx.operators import expression_of, is_elementwise, operator_name
 from reluc_exporters.onnx.read.arrays import CONSTANTS, MOVES, array_of
 from reluc_exporters.onnx.read.layers import LAYERS
@@ -57,22 +58,11 @@ def trace(model: onnx.ModelProto, activations: Activations | None = None) -> Tra
     ports = ports_of(model)
     try:
         with np.errstate(all="ignore"), task("reading the model"):
-            return _Interpreter(_inlined(model), ports, activations or {}).run()
+            return _Interpreter(inlined(model), ports, activations or {}).run()
     except Unreadable as reason:
         raise RelucError(f"the model {reason}") from reason
     except _MALFORMED as error:
         raise RelucError(f"the model is malformed ({error}); export it again") from error
-
-
-def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    if not model.functions:
-        return model
-    from onnx.inliner import inline_local_functions
-
-    try:
-        return inline_local_functions(model)
-    except (RuntimeError, onnx.checker.ValidationError) as error:
-        raise Unreadable("has local functions that cannot be inlined; export it again") from error
 
 
 class _Interpreter:
@@ -123,8 +113,8 @@ class _Interpreter:
                 needed.append(node)
                 given = self._activations.get(node.output[0])
                 wanted.update([given[0]] if given else filter(None, node.input))
-                for attribute in node.attribute:
-                    wanted.update(name for inner in attribute.g.node for name in inner.input)
+                for body in subgraphs(node):
+                    wanted.update(name for inner in body.node for name in inner.input)
         return needed[::-1]
 
     def _run_node(self, node: NodeProto, scope: _Scope) -> Sequence[Value]:
@@ -173,8 +163,8 @@ class _Interpreter:
             if any(arg.dtype.kind not in "iu" for arg in sized):
                 raise Unreadable("computes with the size of the batch")
         elif sized and name != "ConstantOfShape":
-            if name not in ("Expand", "Reshape", "Tile") or node.input[0] in self._sized:
-                self._sized.update(node.output)
+            only_shaped = name in ("Expand", "Reshape", "Tile") and node.input[0] not in self._sized
+            self._sized.update(() if only_shaped else node.output)
 
     def _move(self, name: str, args: list[Any], attributes: dict[str, Any], count: int) -> Any:
         if name == "Split":
@@ -214,6 +204,8 @@ class _Interpreter:
         expr = expression_of(node, exprs, self._opset)
         if expr is None:
             raise Unreadable("has an input or attribute that reluc does not know")
+        if expr.op == "div" and expr.args[1] is constant(0):
+            raise Unreadable("divides by zero")
         return tensors[0].broadcast(shape).pending(expr)
 
     def _bounds(self, x: Value, /, min: Any = None, max: Any = None) -> list[Any]:
