@@ -24,6 +24,7 @@ class Curvature(NamedTuple):
     most: float  # infinite at a kink
 
 
+@np.errstate(all="ignore")
 def curvature(target: Enclosed, domain: Domain) -> Curvature | None:
     """The curvature on a finite domain, if it provably keeps one sign there."""
     left, right = np.array([domain.low]), np.array([domain.high])

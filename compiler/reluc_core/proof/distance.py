@@ -15,7 +15,7 @@ from reluc_core.proof.asymptotes import tail_gap
 from reluc_core.proof.cells import FARTHEST, divisible, split
 from reluc_core.proof.enclose import Jet
 from reluc_core.proof.examine import examine
-from reluc_core.proof.interval import EPSILON, EVERYTHING, Interval
+from reluc_core.proof.interval import EPSILON, EVERYTHING, UNDERFLOWED, Interval
 from reluc_core.proof.sag import CHUNK, SAFE, bulges, crude_sag, unit_of
 from reluc_core.targets.enclosed import Enclosed
 
@@ -86,7 +86,7 @@ class _Search:
         self.places = np.full(2, shape.knots[0])
 
     def _allowed(self) -> float:
-        return self._precision * max(float(self.attained.max()), 0.0)
+        return max(self._precision * float(self.attained.max()), UNDERFLOWED)
 
     def _goals(self) -> Floats:
         """Bounds below these could not make the result any looser than was asked."""
@@ -202,6 +202,7 @@ class _Search:
         if self._cells < _MOST_SHARP_CELLS:
             size = max(errors.low.max(), -errors.high.min(), 0.0)
             within = _SHARPNESS * (size if self._relative else max(size, self.attained.max()))
+            within = max(within, UNDERFLOWED)
             if errors.width.max() > within and values.wider_than(within).any():
                 values, errors = measured(within)
         return errors / abs(values) if self._relative else errors

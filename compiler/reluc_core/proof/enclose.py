@@ -99,10 +99,10 @@ def _apply(primitive: Primitive, argument: Interval) -> Interval:
     y = _widened(low, high, primitive.ulps, primitive.underflows)
     if primitive.shape == "tangent":
         return EVERYTHING.where(_reaches(x, 0.5, math.pi), y)
-    if start > -math.inf:
-        y = y.where(x.low <= x.high, EVERYTHING)
     least, most = primitive.span
-    return y if least == -math.inf else Interval(np.maximum(y.low, least), np.minimum(y.high, most))
+    if least > -math.inf:
+        y = Interval(np.maximum(y.low, least), np.minimum(y.high, most))
+    return y if start == -math.inf else y.where(x.low <= x.high, EVERYTHING)
 
 
 def _power(base: Interval, exponent: Interval) -> Interval:

@@ -49,14 +49,17 @@ def examine(target: Enclosed, domain: Domain) -> Jump | None:
         left, right, jet = _refined(target, left, right, depth)
         finite = jet.value.bounded
         rough = ~(finite & jet.first.bounded)
+        seams = len(target.seams)
+        # A max, or a factor of zero, can hide from intervals that a part has no value.
+        shown = rough | (depth == 0)
+        _require_values(target, domain, left[shown], right[shown])
         if not rough.any():
             break
-        seams = len(target.seams)
-        _require_values(target, domain, left[rough], right[rough])
         if depth:
             _mended(target, left[~finite], right[~finite])
         size = size or float(np.max(abs(jet.value).low))
-        if not (mended := len(target.seams) > seams):
+        mended = len(target.seams) > seams
+        if depth > 1 and not mended:
             rough &= jet.value.width > _UNSEEN * size
         last = rough & ~divisible(left, right) & (not mended)
         if np.any(last & ~finite):
@@ -132,8 +135,8 @@ def _mended(target: Enclosed, left: Floats, right: Floats) -> bool:
 
 
 def _require_values(target: Enclosed, domain: Domain, left: Floats, right: Floats) -> None:
-    x = np.union1d(left, right)
-    x = x[:: len(x) // _MOST_FOLLOWED + 1]
+    x = np.array([left, right]).T.ravel()
+    x = x[:: len(x) // _MOST_FOLLOWED | 1]
     y = target(x)
     for k in np.flatnonzero(~np.isfinite(y))[:1]:
         raise _not_finite(target, domain, f"({y[k]}) at", float(x[k]))

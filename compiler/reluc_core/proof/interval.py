@@ -16,6 +16,8 @@ from reluc_core.arrays import Floats, Mask
 EPSILON = float(np.finfo(np.float64).eps)
 LARGEST = float(np.finfo(np.float64).max)
 TINY = float(np.finfo(np.float64).smallest_normal)
+UNDERFLOWED = 1e-250
+"""A width that underflow alone can explain, once later steps have multiplied it."""
 
 # About what a short formula without cancellation loses, as a share of its value.
 _ROUNDING = 64 * EPSILON

@@ -2,7 +2,9 @@
 
 import math
 import operator
-from functools import lru_cache, reduce
+from collections.abc import Callable
+from functools import cache, lru_cache, reduce
+from typing import NamedTuple
 
 from flint import arb, ctx
 
@@ -10,7 +12,7 @@ from reluc_core.domain import Domain
 from reluc_core.proof.balls import Ball, ball_value, float_bounds
 from reluc_core.proof.cells import FARTHEST, least_power
 from reluc_core.proof.expand import expand
-from reluc_core.proof.interval import EPSILON, Interval
+from reluc_core.proof.interval import EPSILON, EVERYTHING, UNDERFLOWED, Interval
 from reluc_core.proof.series import (
     CERTAIN_BITS,
     FLAT,
@@ -28,7 +30,7 @@ from reluc_core.targets.expr import Expr, X, call, constant
 
 _TAIL_TERMS = 4
 _PATCH_TERMS = 9  # the most that python-flint's series hold by default
-_NEGLIGIBLE = 1e-300
+_USUAL_BINADE = 5  # patches of ordinary formulas start 32 out along a tail, or 1/32 from a point
 # Steps of a quadratic iteration: a few to find the root's basin, a dozen to reach `PRECISION`.
 _ROOT_STEPS = 24
 _ROOT_BITS = CERTAIN_BITS + 200
@@ -44,11 +46,12 @@ def _beside(expr: Expr, centre: Ball, offset: float) -> Series | None:
 
 
 def _values(series: Series) -> Interval:
-    """All that a bounded series can be."""
-    if series.grows:
-        raise Undecided
-    decay = Interval(*float_bounds(series.decay())).hull(Interval.of(0.0))
-    level = Interval(*float_bounds(series.coefficient()))
+    """All that a series can be."""
+    try:
+        decay = Interval(*float_bounds(series.decay())).hull(Interval.of(0.0))
+    except Undecided:
+        return EVERYTHING
+    level = EVERYTHING if series.grows else Interval(*float_bounds(series.coefficient()))
     return level + decay if decay.magnitude else level
 
 
@@ -61,95 +64,105 @@ def formula_tail(expr: Expr, direction: int, start: float) -> Tail | None:
             return None
         slope = series.coefficient(power_of_t(1)) * START / (direction * start)
         level, rounded = series.coefficient(), Interval(*float_bounds(slope))
-        try:
-            gap = _values(series.part(power_of_t(1).__ne__))
-        except Undecided:
-            return None
+        gap = _values(series.part(power_of_t(1).__ne__))
         if not (is_constant(slope) and rounded.bounded and gap.bounded):
             return None
         return Tail(rounded, gap, (float(slope), float(level)) if is_constant(level) else None)
 
 
-def _powers(series: Series | None, u: Expr, side: int, inverse: bool) -> tuple[Expr, float, bool]:
-    """The plain powers in a series, as a tree in u; a bound on the rest; whether it is negligible.
+class _Powers(NamedTuple):
+    tree: Expr  # the plain powers in a series
+    blur: float  # a bound on the rest
+    negligible: bool
 
-    u has the sign of `side`, and |u| is `t / START`, or its inverse.
-    """
+
+def _rounded(ball: Ball) -> Expr:
+    return constant(float(ball)) if ball == float(ball) else call("about", float(ball))
+
+
+def _powers(series: Series | None, u: Expr, side: int, inverse: bool) -> _Powers | None:
+    """The series in terms of u, which has the sign of `side`; |u| is `t / START` or its inverse."""
     if series is None or (inverse and series.grows):
-        raise Undecided
+        return None
     plain = {s: c for s, c in series.terms if s == (0, 0, 0, s[3], 0) and is_constant(c)}
-    terms, size = [], 0.0
+    rest = _values(series.part(lambda scale: scale not in plain))
+    terms, weights = [], []
     for scale, coefficient in plain.items():
         exponent = arb(scale[3]) / UNIT
-        power = float(exponent) * (-1 if inverse else 1)
-        weight = float(coefficient * START**exponent)
-        rounded = constant(power) if exponent == float(exponent) else call("about", power)
-        base = u if power.is_integer() else call("abs", u)
-        factor = call("about", weight * side**power if base is u else weight)
-        terms.append(factor * base**rounded if power else factor)
-        # The terms that stay when u leaves the edge of the patch set the standard of accuracy.
-        size = size or abs(weight)
-    blur = float(_values(series.part(lambda scale: scale not in plain)).magnitude)
-    if not math.isfinite(blur + size):
-        raise Undecided
+        weights.append(coefficient * START**exponent)
+        if exponent.is_integer():
+            weight, base = weights[-1] * side**exponent, u
+        else:
+            weight, base = weights[-1], call("abs", u)
+        power = base ** _rounded(-exponent if inverse else exponent)
+        terms.append(_rounded(weight) * power if scale != FLAT else _rounded(weight))
+    sizes = [abs(float(weight)) for weight in weights] or [0.0]
+    if not math.isfinite(rest.magnitude + max(sizes)):
+        return None
     tree = reduce(operator.add, reversed(terms)) if terms else constant(0)
-    return tree, blur, blur <= max(EPSILON / 2 * size, _NEGLIGIBLE)
+    # The leading term sets the standard of accuracy, since the others fall away inside the patch.
+    blur = float(rest.magnitude)
+    return _Powers(tree, blur, blur <= max(EPSILON / 2 * sizes[0], UNDERFLOWED))
+
+
+def _widest(
+    attempt: Callable[[float], _Powers | None], tightest: float
+) -> tuple[float, _Powers | None]:
+    """The least power of two at which the blur is negligible, and the attempt there."""
+    attempt = cache(attempt)
+    scale = 2.0**_USUAL_BINADE
+    # A series with no remainder holds at any scale, and an extreme one would only underflow.
+    if (usual := attempt(scale)) is None or usual.blur:
+        found = least_power(lambda s: (p := attempt(s)) and p.negligible, _USUAL_BINADE)
+        scale = found or FARTHEST
+    scale = min(scale, tightest)
+    return scale, attempt(scale)
 
 
 @lru_cache(maxsize=256)
 def tail_patch(expr: Expr, direction: int) -> Patch | None:
     """A stand-in for the formula far out, where its own terms overflow or cancel."""
 
-    @lru_cache
-    def attempt(start: float) -> Patch | None:
-        try:
-            series = _along(expr, direction, start, _PATCH_TERMS)
-            tree, blur, exact = _powers(series, X / start, direction, inverse=False)
-        except Undecided:
-            return None
-        stretch = Domain(*sorted((direction * start, direction * math.inf)))
-        return Patch(stretch, tree, blur) if exact else None
+    def attempt(start: float) -> _Powers | None:
+        series = _along(expr, direction, start, _PATCH_TERMS)
+        return _powers(series, X / start, direction, inverse=False)
 
     with ctx.workprec(PRECISION):
-        start = least_power(attempt, guess=5)
-        return None if start is None else attempt(start)
+        start, found = _widest(attempt, FARTHEST)
+    if found is None or not found.negligible:
+        return None
+    return Patch(Domain(*sorted((direction * start, direction * math.inf))), found.tree, found.blur)
 
 
 def point_patch(expr: Expr, cause: Expr, stretch: Domain) -> Patch | None:
-    """A stand-in for the formula around the zero of `cause` in the stretch, if it is bounded."""
+    """A stand-in for the formula around the zero of `cause` in the stretch, if it has a limit."""
     with ctx.workprec(PRECISION):
         centre = _root(cause, stretch)
-        if centre is None:
-            return None
-        exact = centre.is_exact() and centre == float(centre)
-        offset = X - (float(centre) if exact else call("about", float(centre)))
-        sides = [side for side in (-1, 1) if _has_limit(expr, centre, side)]
+        sides = [] if centre is None else [s for s in (-1, 1) if _has_limit(expr, centre, s)]
+        return _around(expr, centre, sides) if sides else None
 
-        @lru_cache
-        def attempt(nearness: float) -> list[tuple[Expr, float, bool]]:
-            try:
-                return [
-                    _powers(_beside(expr, centre, side / nearness), offset * nearness, side, True)
-                    for side in sides
-                ]
-            except Undecided:
-                return []
 
-        def negligible(nearness: float) -> bool:
-            return bool(attempt(nearness)) and all(good for *_, good in attempt(nearness))
+def _around(expr: Expr, centre: Ball, sides: list[int]) -> Patch | None:
+    offset = X - _rounded(centre)
 
-        if not sides:
+    def attempt(nearness: float) -> _Powers | None:
+        found = [
+            _powers(_beside(expr, centre, side / nearness), offset * nearness, side, inverse=True)
+            for side in sides
+        ]
+        left, right = found[0], found[-1]
+        if left is None or right is None:
             return None
-        # However slowly the limit is approached, the patch must reach the next floats.
-        nearest = min(0.25 / math.ulp(float(centre)), FARTHEST)
-        nearness = min(least_power(negligible, guess=5) or nearest, nearest)
-        if not attempt(nearness):
-            return None
-        trees, blurs, _ = zip(*attempt(nearness), strict=True)
-        low, high = (centre + side / nearness * (side in sides) for side in (-1, 1))
-        covered = Domain(float_bounds(low)[1], float_bounds(high)[0])
-    tree = trees[0] if trees[0] is trees[-1] else call("where", offset, trees[1], trees[0])
-    return Patch(covered, tree, max(blurs))
+        tree = (
+            left.tree if left.tree is right.tree else call("where", offset, right.tree, left.tree)
+        )
+        return _Powers(tree, max(left.blur, right.blur), left.negligible and right.negligible)
+
+    # However slowly the limit is approached, the patch must reach the next floats.
+    nearness, found = _widest(attempt, 0.25 / math.ulp(float(centre)))
+    low, high = (centre + side / nearness * (side in sides) for side in (-1, 1))
+    covered = Domain(float_bounds(low)[1], float_bounds(high)[0])
+    return found and Patch(covered, found.tree, found.blur)
 
 
 def _has_limit(expr: Expr, centre: Ball, side: int) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from reluc_core.arrays import Floats, Indices
 from reluc_core.domain import WHOLE_LINE, Domain
 from reluc_core.proof.enclose import Jet, enclose, enclose_all
-from reluc_core.proof.interval import Interval
+from reluc_core.proof.interval import UNDERFLOWED, Interval
 from reluc_core.targets.calculus import expanded, with_derivatives
 from reluc_core.targets.catalogue import FUNCTIONS
 from reluc_core.targets.enclosed import Enclosed, Patch, Tail
@@ -23,8 +23,6 @@ _LARGE = 2.0**26
 # Arb takes some microseconds an operation, so one call sends it no more points than this.
 _MOST_SHARPENED = 10_000
 _MOST_MENDED_POINTS = 4
-# A value whose enclosure is narrower than this has underflowed, and zero will do for it.
-_UNDERFLOWED = 1e-250
 _STRAIGHT_OPS = ("var", "add", "sub", "neg", "abs", "relu", "max", "min", "where", "atleast")
 
 
@@ -81,7 +79,7 @@ class Formula(Enclosed):
 
     def _correct(self, x: Floats, y: Floats, doubtful: Indices) -> None:
         """Where overflow or cancellation has spoilt a value in `y`, put it right or patch it."""
-        wide = self.enclose_points(x[doubtful]).wider_than(_UNDERFLOWED)
+        wide = self.enclose_points(x[doubtful]).wider_than(UNDERFLOWED)
         doubtful = doubtful[wide | np.isnan(y[doubtful])]
         if not len(doubtful):
             return
@@ -97,8 +95,8 @@ class Formula(Enclosed):
         for low, high in (patch.stretch for patch in self._patches):
             doubtful = doubtful[(x[doubtful] < low) | (x[doubtful] > high)]
         doubtful = doubtful[:_MOST_SHARPENED]
-        sharp = sharp_points(self.expr, x[doubtful], _UNDERFLOWED)
-        known = ~sharp.wider_than(_UNDERFLOWED)
+        sharp = sharp_points(self.expr, x[doubtful], UNDERFLOWED)
+        known = ~sharp.wider_than(UNDERFLOWED)
         y[doubtful[known]] = sharp.middle[known]
 
     def derivatives(self, x: Floats) -> tuple[Floats, Floats, Floats]:
