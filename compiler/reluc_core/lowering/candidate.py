@@ -13,7 +13,8 @@ from reluc_core.domain import Domain
 from reluc_core.errors import RelucError
 from reluc_core.fit.result import Constraints, Fit
 from reluc_core.ir.graph import Graph
-from reluc_core.lowering.seal import Sealed, seal
+from reluc_core.lowering.seal import seal
+from reluc_core.lowering.stray import Sealed
 from reluc_core.passes.pipeline import run_passes
 from reluc_core.progress import task
 from reluc_core.topologies.lower import Lowered, Request, lower, neuron_count

@@ -1,128 +1,72 @@
-"""Store a fit's graph in a format, and bound how far that file can be from the target."""
+"""Store a fit's graph in a format so that its side and its range hold for the file too."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from reluc_core.arrays import Floats, largest, rounded
+from reluc_core.arrays import rounded
 from reluc_core.fit.result import Fit
 from reluc_core.ir.graph import Graph, Layer
-from reluc_core.ir.pieces import extract, gap
+from reluc_core.lowering.stray import Sealed, largest_share, measure_running, measure_stray
 from reluc_core.polyline import Polyline
-from reluc_core.proof.probes import line_probes
-from reluc_core.proof.promise import tail_allowance, tail_rate
-from reluc_core.proof.rounding import SAFETY, rounding_seen, with_safety
 
-# A sloped tail's allowance is shared: this much for the stored slope, the rest for the runtime.
-_STORED_SHARE = 0.25
-# Moving the output rounds its weights anew, so the margin is wider than what was last measured.
-_MARGIN_GROWTH = 1.25
-_MARGIN_TRIES = 5
-
-
-@dataclass(frozen=True)
-class Sealed:
-    """A stored graph, and how far it strays from the fit, in the measure of the fit's error."""
-
-    graph: Graph
-    stored: float  # proved, in exact arithmetic
-    rounding: float  # measured
-    exact: bool = False  # whether nothing at all was seen to round
-
-    @property
-    def stray(self) -> float:
-        return self.stored + self.rounding
+# Moving the output rounds its weights anew, so each try backs away further than was last needed.
+_OVERSHOOTS = (1.1, 1.25, 1.5, 2, 4, 16, 256)
 
 
 def seal(graph: Graph, fit: Fit, dtype: str) -> Sealed:
-    """The stray is infinite where the format cannot run the graph."""
-    shape = fit.polyline()
-    sealed = _measure(graph, shape, fit, dtype)
-    if not (fit.constraints.side or fit.kept_range) or (sealed.exact and fit.error == 0):
+    sealed = measure_stray(graph, fit.polyline(), fit, dtype)
+    if sealed.exact and fit.error == 0:
         return sealed
-    # A side or a range has to hold for the file too, so the output backs away by its own stray.
-    for _ in range(_MARGIN_TRIES):
-        margin = _MARGIN_GROWTH * sealed.stray
-        if math.isinf(margin):
+    if fit.constraints.side:
+        return _keep_side(graph, sealed, fit, dtype)
+    return _keep_range(graph, sealed, fit, dtype) if fit.kept_range else sealed
+
+
+def _keep_side(graph: Graph, sealed: Sealed, fit: Fit, dtype: str) -> Sealed:
+    """Back away from the target by as much as the file strays."""
+    sign = 1.0 if fit.constraints.side == "above" else -1.0
+    for overshoot in _OVERSHOOTS:
+        if math.isinf(margin := overshoot * sealed.stray):
             break
-        scale, shift = _retreat(shape, fit, margin)
-        moved = Polyline(
-            shape.knots,
-            scale * shape.values + shift,
-            scale * shape.left_slope,
-            scale * shape.right_slope,
-        )
-        sealed = _measure(_map_output(graph, scale, shift), moved, fit, dtype)
-        sealed = _clip_to_range(sealed, moved, fit, dtype, margin)
+        scale, shift = 1.0, sign * margin
+        if fit.constraints.relative:
+            scale, shift = 1 + shift * float(np.sign(fit.values[0])), 0.0
+        shape = _moved(fit.polyline(), scale, shift)
+        sealed = measure_stray(_map_output(graph, scale, shift), shape, fit, dtype)
+        if fit.kept_range and math.isfinite(sealed.stray):
+            sealed = _capped(sealed, shape, sign, fit, dtype)
         if sealed.stray <= margin:
-            retreat = _largest(np.abs(moved.values - shape.values), shape.values, fit)
-            return replace(sealed, stored=sealed.stored + retreat)
-    return replace(sealed, rounding=math.inf)
+            return _with_retreat(sealed, shape, fit)
+    return Sealed(sealed.graph)
 
 
-def _measure(graph: Graph, shape: Polyline, fit: Fit, dtype: str) -> Sealed:
-    stored = graph.stored_as(dtype)
-    if not (np.isfinite(stored.weight.data).all() and np.isfinite(stored.bias).all()):
-        return Sealed(stored, math.inf, math.inf)
-    rounding, unseen = _rounding(stored, shape, fit, dtype)
-    if math.isinf(rounding):
-        return Sealed(stored, math.inf, math.inf)
-    pieces = extract(stored, fit.domain)
-    distance, _ = gap(pieces.shape, shape, fit.domain, _STORED_SHARE * tail_rate(dtype))
-    exact = unseen and distance <= pieces.slack
-    if not fit.constraints.relative or math.isinf(distance):
-        return Sealed(stored, distance + pieces.slack, rounding, exact)
-    # Between knots the ratio of two lines is monotone, so it is largest at a knot.
-    x = np.clip(np.union1d(pieces.shape.knots, shape.knots), *fit.domain)
-    distances = np.abs(pieces.shape(x) - shape(x)) + pieces.slack
-    return Sealed(stored, _largest(distances, shape(x), fit), rounding, exact)
-
-
-def _rounding(graph: Graph, shape: Polyline, fit: Fit, dtype: str) -> tuple[float, bool]:
-    """The bound on a runtime's rounding, and whether none at all was seen."""
-    x = line_probes(shape, fit.domain, dtype)
-    allowance = (1 - _STORED_SHARE) * tail_allowance(shape, fit.domain, dtype, x)
-    # Nothing is promised where a sloped tail leaves the format's own range.
-    promised = (allowance == 0) | (np.abs(shape(x)) + allowance <= largest(dtype))
-    x, allowance = x[promised], allowance[promised]
-    if not len(x):
-        return math.inf, False
-    seen, values = rounding_seen(graph, x[:, None], dtype)[:, 0], shape(x)
-    with np.errstate(over="ignore"):
-        on_tail = SAFETY * (seen - allowance)
-    bounds = np.where(allowance > 0, on_tail, with_safety(seen, values, dtype))
-    return _largest(bounds, values, fit), not seen.any()
-
-
-def _largest(distances: Floats, values: Floats, fit: Fit) -> float:
-    """The largest distance from the fit's values, in the measure of the fit's error."""
-    if fit.constraints.relative:
-        # |f| is at least |fit| / (1 + error).
-        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            distances = np.where(distances > 0, distances * (1 + fit.error) / np.abs(values), 0)
-    return float(distances.max(initial=0))
-
-
-def _retreat(shape: Polyline, fit: Fit, margin: float) -> tuple[float, float]:
-    """The scale and shift that put the fit a margin inside its side, or else inside its range."""
-    relative, side = fit.constraints.relative, fit.constraints.side
-    if side:
-        step = margin if side == "above" else -margin
-        return (1 + step * float(np.sign(shape.values[0])), 0.0) if relative else (1.0, step)
+def _keep_range(graph: Graph, sealed: Sealed, fit: Fit, dtype: str) -> Sealed:
+    """Draw the least and the greatest value in by as much as the file oversteps the range."""
     assert fit.kept_range is not None
-    low, high = (
-        bound + inward * margin * (abs(bound) if relative else 1) if math.isfinite(bound) else bound
-        for bound, inward in zip(fit.kept_range, (1, -1), strict=True)
-    )
+    (low, high), shape = fit.kept_range, fit.polyline()
     least, most = float(shape.values.min()), float(shape.values.max())
-    if low > high:
-        return 0.0, (low + high) / 2
-    new_least, new_most = (min(max(value, low), high) for value in (least, most))
-    if least == most or shape.left_slope or shape.right_slope:
-        return 1.0, (new_least - least) or (new_most - most)
-    scale = (new_most - new_least) / (most - least)
-    return scale, new_least - scale * least
+    rigid = bool(least == most or shape.left_slope or shape.right_slope)
+    up = down = 0.0
+    for overshoot in _OVERSHOOTS:
+        under = low - sealed.reach[0] if sealed.reach[0] < low else 0.0
+        over = sealed.reach[1] - high if sealed.reach[1] > high else 0.0
+        if not (under or over):
+            return _with_retreat(sealed, shape, fit)
+        up, down = up + overshoot * under, down + overshoot * over
+        if math.isinf(up + down):
+            break
+        scale = 1.0 if rigid else max(1 - (up + down) / (most - least), 0)
+        shift = up - down if rigid else least + up - scale * least
+        shape = _moved(fit.polyline(), scale, shift)
+        sealed = measure_stray(_map_output(graph, scale, shift), shape, fit, dtype)
+    return Sealed(sealed.graph)
+
+
+def _moved(shape: Polyline, scale: float, shift: float) -> Polyline:
+    slopes = scale * shape.left_slope, scale * shape.right_slope
+    return Polyline(shape.knots, scale * shape.values + shift, *slopes)
 
 
 def _map_output(graph: Graph, scale: float, shift: float) -> Graph:
@@ -131,25 +75,28 @@ def _map_output(graph: Graph, scale: float, shift: float) -> Graph:
     return Graph.from_layers(graph.inputs, [*hidden, output])
 
 
-def _clip_to_range(sealed: Sealed, shape: Polyline, fit: Fit, dtype: str, margin: float) -> Sealed:
+def _with_retreat(sealed: Sealed, moved: Polyline, fit: Fit) -> Sealed:
+    values = fit.polyline().values
+    retreat = largest_share(np.abs(moved.values - values), values, fit)
+    return replace(sealed, stored=sealed.stored + retreat)
+
+
+def _capped(sealed: Sealed, shape: Polyline, sign: float, fit: Fit, dtype: str) -> Sealed:
     """Where a side pushes the output against its range, hold it there with one more neuron.
 
     `high - relu(high - y)` cannot pass `high` in any rounding, and is no further from f than y is.
     """
-    if not (fit.constraints.side and fit.kept_range) or math.isinf(sealed.stray):
-        return sealed
-    sign = 1.0 if fit.constraints.side == "above" else -1.0
+    assert fit.kept_range is not None
     high = sign * fit.kept_range[sign > 0]
-    reach = float((sign * shape.values).max())
-    if reach + margin * (abs(reach) if fit.constraints.relative else 1) <= high:
+    if sign * sealed.reach[sign > 0] <= high:
         return sealed
     cap = float(rounded(high, dtype))
     if cap > high:
         cap = float(np.nextafter(np.array(cap, dtype), np.array(-np.inf, dtype)))
     *hidden, room = _map_output(sealed.graph, -sign, cap).layers
     output = Layer(np.array([[-sign]]), np.array([sign * cap]), "linear", (len(hidden) + 1,))
-    clipped = Graph.from_layers(1, [*hidden, replace(room, activation="relu"), output])
+    graph = Graph.from_layers(1, [*hidden, replace(room, activation="relu"), output])
+    graph = graph.stored_as(dtype)
     lost = np.abs(rounded(room.bias, dtype) - room.bias) + (high - cap)
-    graph = clipped.stored_as(dtype)
-    stored = sealed.stored + _largest(np.broadcast_to(lost, shape.values.shape), shape.values, fit)
-    return Sealed(graph, stored, _rounding(graph, shape, fit, dtype)[0])
+    stored = sealed.stored + largest_share(np.resize(lost, shape.values.shape), shape.values, fit)
+    return Sealed(graph, stored, measure_running(graph, shape, fit, dtype)[2])

@@ -9,6 +9,8 @@ from reluc_core.polyline import Polyline
 # Running a network takes time in proportion to its pieces, so probing them all would be quadratic.
 _MOST_PROBED_KNOTS = 4096
 _FAR_PROBES = 200
+# Up to here every float16 is tried; a fit with more knots is far finer than that format.
+_MOST_KNOTS_FOR_EVERY_HALF = 256
 # Stands in for an infinite side of a box in several inputs: far past standardised features.
 _WIDE = 100.0
 
@@ -18,6 +20,10 @@ def line_probes(shape: Polyline, domain: Domain, dtype: str, spread: int = 4096)
 
     About `spread` of them lie at random between the knots. The same call gives the same points.
     """
+    if dtype == "float16" and len(shape.knots) <= _MOST_KNOTS_FOR_EVERY_HALF:
+        magnitudes = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
+        x = np.concatenate([-magnitudes[:0:-1], magnitudes])
+        return x[(x >= domain.low) & (x <= domain.high)]
     random = np.random.default_rng(0)
     reach = max(np.ptp(shape.knots), 1.0) / 4
     ends = np.array([shape.knots[0] - reach, shape.knots[-1] + reach])

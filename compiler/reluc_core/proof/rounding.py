@@ -5,18 +5,16 @@ Running is measured, because the textbook worst case is 50 to 270 times too larg
 
 import numpy as np
 
-from reluc_core.arrays import AnyArray, Floats, epsilon, rounded
+from reluc_core.arrays import Floats, epsilon, rounded
 from reluc_core.domain import Box
 from reluc_core.ir.evaluate import evaluate
-from reluc_core.ir.graph import Graph, Layer
+from reluc_core.ir.graph import Graph
 from reluc_core.ir.ranges import sum_ranges
 
-SAFETY = 2.0
+SAFETY = {"float16": 1.5, "float32": 2.5, "float64": 2.5}
 """The worst of a few thousand probes in three summation orders lies near four standard
-deviations, and the worst of all 2^32 inputs near six."""
+deviations, and the worst of all 2^32 inputs near six. float16 has hardly more inputs than probes."""
 
-# A form that looks its piece up rounds a value, a difference, a product and a sum.
-_FORM_ULPS = 2.0
 # Adding term by term runs without BLAS, so large graphs get that only on some of the probes.
 _MOST_TERMS = 3 * 10**7
 _FEWEST_PROBES = 256
@@ -27,13 +25,8 @@ def measure_rounding(graph: Graph, x: Floats, dtype: str) -> Floats:
 
     One probe's figure is a random draw; only the largest of many is a bound.
     """
-    return with_safety(rounding_seen(graph, x, dtype), evaluate(graph, x), dtype)
-
-
-def with_safety(seen: Floats, values: Floats, dtype: str) -> Floats:
-    """Widen rounding seen at some values to cover other inputs, runtimes and forms."""
-    with np.errstate(over="ignore"):
-        return SAFETY * seen + _FORM_ULPS * epsilon(dtype) * np.abs(values)
+    # The last term stands for a final rounding that the probes happened to escape.
+    return SAFETY[dtype] * rounding_seen(graph, x, dtype) + epsilon(dtype) * abs(evaluate(graph, x))
 
 
 def rounding_seen(graph: Graph, x: Floats, dtype: str) -> Floats:
@@ -45,38 +38,10 @@ def rounding_seen(graph: Graph, x: Floats, dtype: str) -> Floats:
         exact[some] = evaluate(graph, x[some], "longdouble")
     with np.errstate(over="ignore", invalid="ignore"):
         seen = np.abs(evaluate(graph, x, dtype) - exact)
-        for backwards in (False, True):
-            run = _term_by_term(graph, x[some], dtype, backwards)
+        for order in ("forwards", "backwards"):
+            run = evaluate(graph, x[some], dtype, order)
             seen[some] = np.maximum(seen[some], np.abs(run - exact[some]))
     return np.where(np.isnan(seen), np.inf, seen)
-
-
-def _term_by_term(graph: Graph, x: Floats, dtype: str, backwards: bool) -> AnyArray:
-    """Run a ReLU graph as the plainest runtime would: round every product and every partial sum."""
-    blocks = {0: x.T.astype(dtype)}
-    last_reader = {source: k for k, layer in enumerate(graph.layers) for source in layer.sources}
-    for k, layer in enumerate(graph.layers):
-        read = [blocks.pop(s) if last_reader[s] == k else blocks[s] for s in layer.sources]
-        sums = _running_sums(layer, np.concatenate(read), backwards)
-        blocks[k + 1] = np.maximum(sums, 0, out=sums) if layer.activation == "relu" else sums
-    return sums.T
-
-
-def _running_sums(layer: Layer, values: AnyArray, backwards: bool) -> AnyArray:
-    """Each unit's sum: its bias and then its terms, or its terms in reverse and then its bias."""
-    weight, bias = layer.weight, layer.bias.astype(values.dtype)[:, None]
-    entries = weight.data.astype(values.dtype)
-    counts = np.diff(weight.indptr)
-    sums = np.zeros((len(bias), values.shape[1]), values.dtype)
-    if not backwards:
-        sums += bias
-    for step in range(counts.max()):
-        units = np.flatnonzero(counts > step)
-        terms = weight.indptr[units + 1] - 1 - step if backwards else weight.indptr[units] + step
-        products = values[weight.indices[terms]]
-        products *= entries[terms, None]
-        sums[units if len(units) < len(bias) else slice(None)] += products
-    return sums + bias if backwards else sums
 
 
 def storage_bound(graph: Graph, box: Box, dtype: str) -> Floats:
