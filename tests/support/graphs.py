@@ -1,6 +1,7 @@
 """Graphs to test with, and their values in exact rational arithmetic."""
 
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
@@ -36,7 +37,7 @@ def mlp(sizes, seed=0, gain=1.0):
     return Graph.chain(
         [
             (random.normal(0, gain / np.sqrt(m), (n, m)), random.normal(0, 0.5, n))
-            for m, n in zip(sizes, sizes[1:], strict=False)
+            for m, n in pairwise(sizes)
         ]
     )
 

@@ -173,7 +173,8 @@ def starts_of(counts: Indices) -> Indices:
 def spans(firsts: Indices, counts: Indices) -> Indices:
     """The ranges with these starts and lengths, one after another."""
     starts = starts_of(counts)
-    return np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(counts)
+    ranges: Indices = np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(counts)
+    return ranges
 
 
 def _sign(numbers: AnyArray) -> AnyArray:

@@ -26,7 +26,7 @@ def find_flaw(graph: Graph) -> str | None:
         )
     if not (np.isfinite(graph.weight.data).all() and np.isfinite(graph.bias).all()):
         return "a weight or bias that is not finite"
-    readers = np.repeat(graph.block_of[graph.inputs :], np.diff(graph.weight.indptr))
+    readers = graph.block_of[graph.inputs + graph.readers]
     early = readers[graph.block_of[graph.weight.indices] >= readers]
     return f"layer {early[0]} reading itself or a later layer" if len(early) else None
 

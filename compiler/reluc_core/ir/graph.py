@@ -96,6 +96,11 @@ class Graph:
         """The block that each value lies in."""
         return np.repeat(np.arange(len(self.sizes) + 1), np.diff(self.starts))
 
+    @cached_property
+    def readers(self) -> Indices:
+        """The unit that each stored weight belongs to."""
+        return np.arange(len(self.bias)).repeat(np.diff(self.weight.indptr))
+
     def has(self, activation: Activation) -> Mask:
         """Which values are units with this activation."""
         return np.array([False, *(kind == activation for kind in self.activations)])[self.block_of]
@@ -154,7 +159,7 @@ class Graph:
     @property
     def is_chain(self) -> bool:
         """Whether every hidden layer is a ReLU and each layer reads only the one before it."""
-        readers = np.repeat(self.block_of[self.inputs :], np.diff(self.weight.indptr))
+        readers = self.block_of[self.inputs + self.readers]
         return all(kind == "relu" for kind in self.activations[:-1]) and bool(
             np.all(self.block_of[self.weight.indices] == readers - 1)
         )
@@ -177,7 +182,15 @@ class Graph:
         return graph_text(self)
 
     def __repr__(self) -> str:
-        return f"<Graph {'-'.join(map(str, (self.inputs, *self.sizes)))}>"
+        from reluc_core.ir.text import sizes_text
+
+        return f"<Graph {sizes_text(self)}>"
+
+
+def relu_chain(depth: int) -> tuple[Activation, ...]:
+    """The activations of this many hidden ReLU layers and an output."""
+    hidden: list[Activation] = ["relu"]
+    return (*hidden * depth, "linear")
 
 
 def _entries(weight: ArrayLike | csr_array) -> tuple[AnyArray, AnyArray, AnyArray]:

@@ -1,6 +1,7 @@
 """The exact pieces of a one-input ReLU graph, and the distance between two polylines."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,18 @@ from reluc_core.domain import Domain
 from reluc_core.errors import RelucError
 from reluc_core.ir.bundle import INTERPOLATION_EPS, Bundle
 from reluc_core.ir.graph import Graph
+from reluc_core.ir.lanes import bypass_lanes
 from reluc_core.ir.precision import LONG, Precision, size
+from reluc_core.ir.tails import NOISE
 from reluc_core.ir.trace import Trace
 from reluc_core.limits import MAX_EXTRACTED_PIECES
 from reluc_core.polyline import Polyline
 
+# From this many layers on, looking for lanes costs less than following them.
+_DEEP = 16
 # In a deep, dense graph the bound on rounding is multiplied at every layer. Past each of these
-# shares of the output, so many operations in decimals (seconds, then minutes) are worth a new try.
-_WORTH_REPEATING = ((1e-11, 5 * 10**7), (1e-6, 10**9))
+# shares of the output, so many operations in decimals (seconds, then a minute) are worth a new try.
+_WORTH_REPEATING = ((1e-11, 5 * 10**7), (1e-6, 3 * 10**8))
 # Error bounds are float64 numbers, which end near 1e-308.
 _MOST_DIGITS = 280
 # Two units that bend at the same place find it within this many eps of the knots around it.
@@ -45,6 +50,8 @@ def extract(graph: Graph, domain: Domain, output: int = 0) -> Extracted:
     if graph.inputs != 1 or not graph.is_relu:
         raise RelucError("only a network with one input and ReLU activations is made of pieces")
     wanted = np.arange(graph.starts[-1]) == graph.starts[-2] + output
+    if graph.depth >= _DEEP:
+        graph = bypass_lanes(graph, (domain,))
     with np.errstate(all="ignore"):
         trace = Trace(graph, domain, wanted, MAX_EXTRACTED_PIECES)
         line = _last_line(trace)
@@ -59,11 +66,20 @@ def extract(graph: Graph, domain: Domain, output: int = 0) -> Extracted:
 
 
 def intended_shape(graph: Graph, domain: Domain, most_pieces: int) -> Polyline:
-    """The first output's pieces, unproved, with a tail level if only noise in weights tilts it."""
+    """The first output's pieces, unproved, without tilts and knots due to noise in the weights."""
     wanted = np.arange(graph.starts[-1]) == graph.starts[-2]
     with np.errstate(all="ignore"):
         line = _last_line(Trace(graph, domain, wanted, most_pieces, forgiving=True))
-        return _in_float64(line, domain, LONG).shape
+        return _without_slivers(_in_float64(line, domain, LONG).shape)
+
+
+def _without_slivers(shape: Polyline) -> Polyline:
+    """One knot where noise in the weights has made two, unless the shape is steep between them."""
+    knots, values, slopes = shape.knots, shape.values, np.abs(shape.slopes)
+    reach = NOISE * np.abs(knots[1:])
+    rise = NOISE * np.abs(values[1:]) + reach * np.maximum(slopes[:-2], slopes[2:])
+    kept = np.append(True, (np.diff(knots) > reach) | (np.abs(np.diff(values)) > rise))
+    return replace(shape, knots=knots[kept], values=values[kept])
 
 
 def _last_line(trace: Trace) -> Bundle:

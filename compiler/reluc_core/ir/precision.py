@@ -9,8 +9,6 @@ from numpy.typing import ArrayLike
 
 from reluc_core.arrays import AnyArray, Floats
 
-_decimals = np.frompyfunc(decimal.Decimal, 1, 1)
-
 
 @dataclass(frozen=True)
 class Precision:
@@ -39,8 +37,7 @@ class Precision:
         if self.digits is None:
             return floats.astype(np.longdouble)
         distinct, places = np.unique(floats, return_inverse=True)
-        converted: AnyArray = _decimals(distinct)[places]
-        return converted
+        return np.array(list(map(decimal.Decimal, distinct.tolist())), dtype=object)[places]
 
     def nearest(self, numbers: AnyArray) -> AnyArray:
         """Numbers of any precision in this one, within `eps` of each."""

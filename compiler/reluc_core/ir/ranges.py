@@ -14,8 +14,9 @@ from reluc_core.ir.relax import relaxed_ranges
 from reluc_core.ir.tails import NOISE
 from reluc_core.ir.trace import TooManyPieces, Trace
 
-# Ranges are exact up to this many pieces and two for each unit, which takes a second or so.
-_AFFORDABLE_PIECES = 2**17
+# Ranges are exact up to this many pieces and two for each unit, and up to this many values at
+# knots in all. Either takes a few seconds.
+_AFFORDABLE_PIECES, _AFFORDABLE_VALUES = 2**17, 3 * 10**7
 
 
 class States(NamedTuple):
@@ -78,7 +79,10 @@ def _traced_ranges(
     most = _AFFORDABLE_PIECES + 2 * len(wanted)
     with np.errstate(all="ignore"):
         try:
-            for stage, sums in Trace(graph, box[0], wanted, most, forgiving=forgiving):
+            trace = Trace(graph, box[0], wanted, most, forgiving=forgiving)
+            for stage, sums in trace:
+                if trace.values > _AFFORDABLE_VALUES and not forgiving:
+                    return None
                 error = 0.0 if forgiving else sums.error + epsilon("float64") * sums.peaks
                 for bound, side, extreme in ((low, -1, np.minimum), (high, 1, np.maximum)):
                     reached = extreme.reduceat(sums.y.astype(np.float64), sums.starts[:-1])

@@ -49,7 +49,6 @@ class _Bounds:
         self.sums = np.zeros((2, edges[-1]))
         self.values = np.zeros((2, graph.starts[-1]))
         self.values[:, : graph.inputs] = np.transpose(box)
-        self._rows = np.arange(edges[-1]).repeat(np.diff(graph.weight.indptr))
         # Each unit's value lies between the two lines `slopes * sum + offsets`.
         self._slopes, self._offsets = np.ones_like(self.sums), np.zeros_like(self.sums)
         # The sum of the magnitudes of each unit's terms, which its rounding is a share of.
@@ -59,14 +58,14 @@ class _Bounds:
         """Layer k's sums by interval arithmetic. A bound whose terms are all zero is exact."""
         units, weight = self.layers[k], self.graph.weight
         entries = slice(weight.indptr[units.start], weight.indptr[units.stop])
-        rows, bias = self._rows[entries] - units.start, self.graph.bias[units]
+        rows, bias = self.graph.readers[entries] - units.start, self.graph.bias[units]
         terms = np.sort(weight.data[entries] * self.values[:, weight.indices[entries]], axis=0)
-        share = _EPS * np.bincount(rows, minlength=len(bias))
+        share = 2 * _EPS * np.bincount(rows, minlength=len(bias))
         low, high, below, above = (np.bincount(rows, t, len(bias)) for t in (*terms, *abs(terms)))
         self._magnitudes[units] = below + above + np.abs(bias)
-        low = low + bias - share * (below + np.abs(bias))
-        high = high + bias + share * (above + np.abs(bias))
-        return np.fmax(low, -np.inf), np.fmin(high, np.inf)
+        lower = low + bias - share * (below + np.abs(bias))
+        upper = high + bias + share * (above + np.abs(bias))
+        return np.fmax(lower, -np.inf), np.fmin(upper, np.inf)
 
     def substituted(self, k: int) -> tuple[Floats, Floats]:
         """Layer k's sums by substituting back. Column j of `factors` bounds ±sum from above."""

@@ -84,7 +84,9 @@ class Sums:
         if sources.rates.any():
             growth = stage.total(weights * size(sources.rates).max(axis=1)[stage.columns])
             magnitude += growth * size(x[starts[1:] - 1] - x[starts[:-1]])
-        error = sums.error + roundings * self.precision.eps * magnitude * ~stage.copies
+        # A decimal may have more digits than its precision, so even a copy of it can round.
+        magnitude[stage.copies & (self.precision.digits is None)] = 0
+        error = sums.error + roundings * self.precision.eps * magnitude
         error += stage.total(weights * sources.error[stage.columns])
         # The bound is itself a float64 sum.
         error *= 1 + (len(sources) + 8) * epsilon("float64")

@@ -13,6 +13,12 @@ def graph_text(graph: Graph) -> str:
     return "\n".join(_shortened(len(graph.sizes), lambda k: _line(graph, k), _MOST_LAYERS))
 
 
+def sizes_text(graph: Graph) -> str:
+    """The inputs and each layer's units, as in `1-64-64-1`."""
+    sizes = (graph.inputs, *graph.sizes)
+    return "-".join(_shortened(len(sizes), lambda k: str(sizes[k]), _MOST_LAYERS))
+
+
 def _shortened(count: int, item: Callable[[int], str], most: int = _MOST_ITEMS) -> list[str]:
     if count <= most:
         return [item(k) for k in range(count)]

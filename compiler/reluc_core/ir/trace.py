@@ -59,7 +59,7 @@ class Trace:
         forgiving: bool = False,
     ) -> None:
         self.stages = stages(graph, wanted)
-        self.operations = 0
+        self.operations = self.values = 0  # multiplications and values, so far
         self._domain, self._most_pieces, self._precision = domain, most_pieces, precision
         self._last_read = np.full(len(wanted), -1)
         for k, stage in enumerate(self.stages):
@@ -81,6 +81,7 @@ class Trace:
                         most //= 2
                         continue
                     self.operations += job.operations
+                    self.values += job.held
                     sums = job.compute(self._rates[job.stage.units] * stretch.open_ends)
                     yield job.stage, sums
                     progress.done += 0.5**stretch.halvings / len(self.stages)
@@ -88,7 +89,8 @@ class Trace:
                 pieces += most
 
     def _whole(self) -> _Stretch:
-        x = self._precision.of(sorted({end for end in self._domain if math.isfinite(end)}) or [0])
+        ends = sorted({end for end in self._domain if math.isfinite(end)})
+        x = self._precision.of(ends or [_nearest_knot(self.stages[0])])
         line = Bundle.single(x, x, self._rates[0])
         return _Stretch(0, np.array([0]), line, np.isinf(self._domain), 0)
 
@@ -127,3 +129,10 @@ class Trace:
             values = np.concatenate([stretch.values[kept], values])
             bundle = stretch.bundle.take(kept).join(bundle)
         return _Stretch(k + 1, values, bundle, stretch.open_ends, stretch.halvings)
+
+
+def _nearest_knot(first: Stage) -> float:
+    """Where to pin the input on the whole line. Anywhere but at a knot would add a false one."""
+    knots = -first.bias / first.weights
+    knots = knots[np.isfinite(knots)]
+    return float(knots[np.argmin(np.abs(knots))]) if len(knots) else 0.0

@@ -10,8 +10,9 @@ from reluc_core.arrays import Floats, Mask
 from reluc_core.domain import Box
 from reluc_core.ir.graph import Graph, Layer
 from reluc_core.ir.tails import NOISE
-from reluc_core.passes.edit import Draft, parallel_rows, row_of_entries
+from reluc_core.passes.edit import Draft, row_of_entries
 from reluc_core.passes.lift import lift, neurons_to_carry, term_ranges, value_ranges
+from reluc_core.passes.parallel import parallel_rows
 
 # Elimination is dense. Past this many multiplications for one layer, it is not tried.
 _MOST_ELIMINATION = 3 * 10**8
@@ -106,7 +107,7 @@ def _by_elimination(
     matrix = rows[:, columns].toarray()
     readers, lanes, rest = _eliminate(matrix, free, scale)
     cancelled = np.abs(readers) @ np.abs(lanes) > 2 * np.abs(matrix[free:, : len(read)])
-    if not bounded[cancelled.any(axis=0)].all():
+    if np.any(cancelled & ~bounded):
         return []
     spread = sparse.eye_array(values + given, format="csr")
     supplied = csr_array(rest) @ spread[columns[len(read) :], values:]

@@ -16,8 +16,9 @@ from reluc_core.polyline import Polyline
 
 # The estimate of rounding changes slowly from knot to knot, so this many are enough to try.
 _CENTRES, _PROBES = 64, 256
-# A centre that saves neurons is taken unless it rounds this many times worse than the best.
-_SAVING_WORTH = 4
+# A centre at an end saves a neuron, and is taken unless it rounds this many times worse than the
+# best. One off the middle of a narrow chain saves a share of them all, and is worth more.
+_END_WORTH, _LOPSIDED_WORTH = 4, 256
 # In a narrow chain, the shorter side's hinges share their layers with one more carrying neuron.
 # Up to this share of the knots on that side, width 5 still needs only two neurons a knot.
 _SHORT_SIDE = 0.4
@@ -75,7 +76,7 @@ def dying_hinges(shape: Polyline, centre: int, dtype: str = "float64") -> DyingH
 def choose_centre(
     shape: Polyline, dtype: str = "float64", relative: bool = False, narrow: bool = False
 ) -> int:
-    """The knot about which the stable form rounds least in `dtype`, or nearly so with fewer neurons.
+    """The knot about which the stable form rounds least in `dtype`, or nearly so if smaller.
 
     `relative` weighs rounding by 1 / |shape|. With `narrow`, a centre off the middle counts as
     saving neurons, as it does in a chain of fixed width.
@@ -87,12 +88,13 @@ def choose_centre(
     special = [np.searchsorted(mass, mass[-1] / 2), np.argmin(np.abs(shape.values)), short]
     centres = np.unique(np.r_[_spread(last, _CENTRES), special, last - short].clip(0, last))
     rounding = centre_rounding(shape, centres, dtype, relative)
-    one_sided = ((centres == 0) & (not shape.left_slope)) | (
-        (centres == last) & (not shape.right_slope)
-    )
+    level_ends = [
+        end for end, slope in ((0, shape.left_slope), (last, shape.right_slope)) if not slope
+    ]
+    one_sided = np.isin(centres, level_ends) & (rounding / _END_WORTH <= rounding.min())
     lopsided = narrow & (np.minimum(centres, last - centres) <= short)
-    cost = np.where(rounding <= _SAVING_WORTH * rounding.min(), 2 - one_sided - lopsided, 3)
-    return int(centres[np.lexsort((rounding, cost))[0]])
+    lopsided &= rounding / _LOPSIDED_WORTH <= rounding.min()
+    return int(centres[np.lexsort((rounding, ~lopsided, ~one_sided))[0]])
 
 
 def centre_rounding(shape: Polyline, centres: Indices, dtype: str, relative: bool) -> Floats:
@@ -112,7 +114,8 @@ def centre_rounding(shape: Polyline, centres: Indices, dtype: str, relative: boo
         error += (probes == centres) * moved[centres]
         if relative:
             error /= np.where(sizes > 0, sizes, np.inf)[probes]
-    return np.nan_to_num(error.max(axis=0), nan=np.inf)
+    worst: Floats = np.nan_to_num(error.max(axis=0), nan=np.inf)
+    return worst
 
 
 def _spread(last: int, count: int) -> Indices:

@@ -1,4 +1,4 @@
-"""The two edits that passes are made of: dropping units, and substituting them into readers."""
+"""What passes are made of: dropping units, and substituting them into their readers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,10 +7,22 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from reluc_core.arrays import AnyArray, Indices, Mask
-from reluc_core.ir.bundle import spans
+from reluc_core.arrays import Indices, Mask
+from reluc_core.domain import Box
+from reluc_core.errors import RelucError
+from reluc_core.ir.check import find_flaw
 from reluc_core.ir.graph import Activation, Graph
+from reluc_core.ir.ranges import whole_box
 from reluc_core.ir.tails import NOISE
+
+
+def admit(graph: Graph, box: Box | None) -> Box:
+    """Refuse what no pass can work on, and return the box in full."""
+    if not isinstance(graph, Graph):
+        raise RelucError(f"a pass takes a Graph, not a {type(graph).__name__}; give it net.graph")
+    if flaw := find_flaw(graph):
+        raise RelucError(f"the graph has {flaw}; a pass needs a well-formed one")
+    return whole_box(graph, box)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +48,8 @@ class Draft:
         order = np.argsort(self.layer_of, kind="stable")
         with np.errstate(over="ignore"):
             rows = self.rows[order].astype(np.float64)
+        if not np.isfinite(rows.data).all():
+            raise RelucError("the network's weights overflow float64 when multiplied; rescale it")
         columns = np.append(np.arange(len(order), rows.shape[1] - 1), order)
         layers, sizes = np.unique(self.layer_of, return_counts=True)
         return Graph(
@@ -58,7 +72,7 @@ class Draft:
         return replace(self, rows=sparse.vstack([self.rows, rows], format="csr")[place])
 
     def substituted(self, linear: Mask) -> "Draft":
-        """Take these units to equal their sums, and put those in their place wherever they are read.
+        """Take these units to equal their sums, and put the sums wherever they are read.
 
         Each round takes units that do not read each other, from layers chosen at random. So a chain
         shrinks by a third each round, and its rows never grow long all at once.
@@ -94,43 +108,3 @@ def without_noise(sums: csr_array, magnitudes: csr_array) -> csr_array:
 
 def row_of_entries(matrix: csr_array) -> Indices:
     return np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
-
-
-def parallel_rows(matrix: csr_array) -> tuple[Indices, AnyArray]:
-    """For each row, the first row that it is a multiple of, of either sign, and the factor.
-
-    Every entry must agree up to noise: rows that are only nearly parallel part far from zero.
-    """
-    matrix = matrix.sorted_indices()
-    counts, rows = np.diff(matrix.indptr), row_of_entries(matrix)
-    first, factor = np.arange(len(counts)), np.ones(len(counts), dtype=matrix.dtype)
-    filled = np.flatnonzero(counts)
-    if len(filled) < 2:
-        return first, factor
-    starts = matrix.indptr[filled]
-    lead = factor.copy()
-    lead[filled] = matrix.data[starts]
-    unit = matrix.data / lead[rows]
-    # Rows with the same columns and signs, sorted by one random measure of their entries' sizes,
-    # lie beside the rows that they are parallel to.
-    random = np.random.default_rng(0)
-    labels = random.integers(2**62, size=(matrix.shape[1], 2))
-    pattern = np.add.reduceat(labels[matrix.indices, (unit > 0).astype(np.intp)], starts)
-    measure = np.add.reduceat(np.log(abs(unit)) * (1 + labels[matrix.indices, 0] / 2**62), starts)
-    order = np.lexsort((measure, pattern))
-    pattern, ordered = pattern[order], filled[order]
-
-    def agree(a: Indices, b: Indices) -> Mask:
-        ours, theirs = (unit[spans(matrix.indptr[side], counts[a])] for side in (a, b))
-        apart = abs(ours - theirs) > NOISE * abs(ours)
-        return np.bincount(np.arange(len(a)).repeat(counts[a])[apart], minlength=len(a)) == 0
-
-    joined = np.flatnonzero(pattern[1:] == pattern[:-1])
-    begins = np.ones(len(ordered), dtype=bool)
-    begins[joined[agree(ordered[joined], ordered[joined + 1])] + 1] = False
-    heads = np.minimum.reduceat(ordered, np.flatnonzero(begins))[begins.cumsum() - 1]
-    # A long run of neighbours could drift, so each is checked against its head as well.
-    close = np.flatnonzero(heads != ordered)
-    close = close[agree(ordered[close], heads[close])]
-    first[ordered[close]] = heads[close]
-    return first, lead / lead[first]

@@ -39,8 +39,7 @@ def term_ranges(weights: Floats, ranges: Floats) -> Floats:
 
 def neurons_to_carry(ranges: Floats) -> Floats:
     """One for a value that is bounded on either side, else two."""
-    counts: Floats = 1.0 + np.isinf(ranges).all(axis=0)
-    return counts
+    return np.where(np.isinf(ranges).all(axis=0), 2.0, 1.0)
 
 
 def lift(draft: Draft, lanes: Mask, ranges: Floats) -> Graph:

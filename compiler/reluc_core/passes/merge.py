@@ -6,7 +6,8 @@ from scipy.sparse import csr_array
 from reluc_core.arrays import AnyArray, Indices
 from reluc_core.domain import Box
 from reluc_core.ir.graph import Graph
-from reluc_core.passes.edit import Draft, parallel_rows, without_noise
+from reluc_core.passes.edit import Draft, admit, without_noise
+from reluc_core.passes.parallel import parallel_rows
 
 
 def merge(graph: Graph, box: Box | None = None) -> Graph:
@@ -15,6 +16,7 @@ def merge(graph: Graph, box: Box | None = None) -> Graph:
     a*relu(z) + b*relu(k*z) = (a + k*b)*relu(z) for k > 0, and relu(z) - relu(-z) = z. Both hold
     for every input, up to rounding. A mirrored pair that is read in any other way is left alone.
     """
+    admit(graph, box)
     while (merged := _merge_once(graph)) is not graph:
         graph = merged
     return graph

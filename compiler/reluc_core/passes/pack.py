@@ -13,17 +13,17 @@ from scipy.sparse import csr_array
 from reluc_core.arrays import Floats, Indices, Mask
 from reluc_core.errors import RelucError
 from reluc_core.ir.bundle import spans, starts_of
-from reluc_core.ir.graph import Activation, Graph
+from reluc_core.ir.graph import Graph, relu_chain
 from reluc_core.ir.stages import depths
-from reluc_core.passes.edit import Draft, row_of_entries
+from reluc_core.passes.edit import Draft
 from reluc_core.passes.lift import lift, neurons_to_carry, term_ranges
 
 
 def pack(graph: Graph, ranges: Floats, width: int) -> Graph:
-    """A plain chain no wider than `width`, for a graph of ReLU layers whose values have `ranges`."""
+    """A plain chain within `width`, for a graph of ReLU layers whose values have `ranges`."""
     weight = graph.weight
     fan_in, fan_out = np.diff(weight.indptr), np.bincount(weight.indices, minlength=weight.shape[1])
-    reader = row_of_entries(weight)
+    reader = graph.readers
     # Of two batches that could go first, the smaller frees its source's lane sooner.
     source = np.zeros(len(fan_in), dtype=np.intp)
     source[reader] = weight.indices
@@ -37,15 +37,16 @@ def pack(graph: Graph, ranges: Floats, width: int) -> Graph:
     # An edge shares a lane with the other edges at its busier end. A source without bounds may be
     # better off in its own lane, since it can make a partial sum need two neurons.
     busier = fan_in[reader] > fan_out[weight.indices]
-    bounded = np.isfinite(ranges).all(axis=0)[weight.indices]
+    bounded = np.isfinite(ranges[:, weight.indices]).all(axis=0)
     plans = [_Plan(graph, ranges, place, gathered) for gathered in (busier & bounded, busier)]
-    chains = [plan.chain(cuts) for plan in plans if (cuts := plan.cuts(width))]
-    if not chains:
+    fitting = [(plan, cuts) for plan in plans if (cuts := plan.cuts(width))]
+    if not fitting:
         raise RelucError(
             f"width {width} leaves no room beside the values that this network carries from layer "
             f"to layer; use width {min(plan.safe_width for plan in plans)} or more"
         )
-    return min(chains, key=lambda chain: chain.neurons)
+    plan, cuts = min(fitting, key=lambda pair: pair[0].carrying(pair[1]))
+    return plan.chain(cuts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,7 @@ class _Plan:
     def _edges(self) -> tuple[Indices, Indices, Indices]:
         """Each edge's source, reader and lane. Value j has lane j and, as a reader, lane n + j."""
         source = self.graph.weight.indices
-        reader = row_of_entries(self.graph.weight) + self.graph.inputs
+        reader = self.graph.readers + self.graph.inputs
         return source, reader, np.where(self.gathered, len(self.place) + reader, source)
 
     @cached_property
@@ -91,6 +92,11 @@ class _Plan:
         """A width at which even one neuron a layer fits."""
         begun, ended = self._tallies
         return 1 + int((begun[:-2] - ended[1:-1]).max())
+
+    def carrying(self, cuts: list[int]) -> int:
+        """The neurons that only carry, in all the layers between these cuts."""
+        begun, ended = self._tallies
+        return int((begun[cuts[:-1]] - ended[cuts[1:]]).sum())
 
     def cuts(self, width: int) -> list[int] | None:
         """Where each layer begins, and the last ends, if each is filled as far as it will go."""
@@ -143,6 +149,5 @@ class _Plan:
         )
         matrix = csr_array((data, places), shape=(total, total + graph.inputs + 1))
         layer_of = np.append(time[graph.inputs :] - 1, spans(first, lengths))
-        activations: list[Activation] = ["relu"] * (len(cuts) - 1)
-        draft = Draft(matrix, layer_of, [*activations, "linear"])
+        draft = Draft(matrix, layer_of, relu_chain(len(cuts) - 1))
         return lift(draft, np.arange(total) >= units, self._lane_ranges.repeat(lengths, axis=1))

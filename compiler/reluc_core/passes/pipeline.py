@@ -7,7 +7,7 @@ from reluc_core.domain import Box
 from reluc_core.errors import RelucError
 from reluc_core.ir.check import check_well_formed, find_flaw
 from reluc_core.ir.graph import Graph
-from reluc_core.ir.ranges import whole_box
+from reluc_core.passes.edit import admit
 from reluc_core.passes.fold import fold, fuse
 from reluc_core.passes.merge import merge
 from reluc_core.passes.prune import prune
@@ -52,8 +52,7 @@ def optimizing_passes(
 
 def run_passes(graph: Graph, passes: Iterable[Pass]) -> tuple[Graph, Steps]:
     """Run each pass on the result of the one before."""
-    if not isinstance(graph, Graph):
-        raise RelucError(f"passes run on a Graph, not on {type(graph).__name__}; pass net.graph")
+    admit(graph, None)
     if not isinstance(passes, Iterable) or isinstance(passes, str):
         raise RelucError(f"passes is {passes!r}, but it must be a list of functions")
     steps = []
@@ -91,12 +90,16 @@ def _checked(result: object, before: Graph, name: str, built_in: bool) -> Graph:
 
 
 def simplify(graph: Graph, box: Box | None = None) -> tuple[Graph, Steps]:
-    """The exact passes, until they find nothing more. The neurons never grow in number.
+    """The exact passes, for as long as they make the graph smaller. A plain chain stays one."""
+    box = admit(graph, box)
+    steps: Steps = ()
+    while (smaller := _smallest(graph, box))[0] is not graph:
+        graph, steps = smaller[0], steps + smaller[1]
+    return graph, steps
 
-    A plain chain stays one. Since folding makes skip edges that a chain must carry again, it is
-    tried with and without, and the smaller result is taken.
-    """
-    box = whole_box(graph, box)
+
+def _smallest(graph: Graph, box: Box) -> tuple[Graph, Steps]:
+    """Merging and folding make skip edges that a chain must carry again, so try stopping short."""
     results: list[tuple[Graph, Steps]] = [(graph, ())]
     reduced, steps = results[0]
     for passes in ((fuse, prune), (merge, prune), (fold, merge, prune)):

@@ -6,7 +6,7 @@ from reluc_core.domain import Box
 from reluc_core.ir.graph import Graph
 from reluc_core.ir.ranges import neuron_states
 from reluc_core.ir.stages import needed
-from reluc_core.passes.edit import Draft
+from reluc_core.passes.edit import Draft, admit
 
 
 def prune(graph: Graph, box: Box | None = None) -> Graph:
@@ -14,6 +14,7 @@ def prune(graph: Graph, box: Box | None = None) -> Graph:
 
     relu(z) = 0 wherever z <= 0. A neuron that is active anywhere, however briefly, is left alone.
     """
+    box = admit(graph, box)
     graph = _without_unused(graph)
     dead = neuron_states(graph, box).dead
     return _without_unused(Draft.of(graph).without(dead).graph()) if dead.any() else graph

@@ -9,11 +9,10 @@ import numpy as np
 from reluc_core.arrays import Indices
 from reluc_core.domain import Box
 from reluc_core.errors import RelucError
-from reluc_core.ir.graph import Activation, Graph
-from reluc_core.ir.ranges import whole_box
+from reluc_core.ir.graph import Graph, relu_chain
 from reluc_core.ir.stages import depths
 from reluc_core.passes.carry import carry
-from reluc_core.passes.edit import Draft
+from reluc_core.passes.edit import Draft, admit
 from reluc_core.passes.fold import fuse
 from reluc_core.passes.lift import value_ranges
 from reluc_core.passes.pack import pack
@@ -27,7 +26,7 @@ def schedule(graph: Graph, box: Box | None = None, width: int | None = None) -> 
     """
     if width is not None and (not isinstance(width, Integral) or width < 1):
         raise RelucError(f"width is {width!r}, but it must be a whole number of at least 1")
-    box = whole_box(graph, box)
+    box = admit(graph, box)
     if not graph.is_relu:
         return graph
     graph = fuse(graph)
@@ -63,5 +62,4 @@ def _layerings(graph: Graph) -> list[Indices]:
 
 
 def _layered(graph: Graph, layer_of: Indices) -> Graph:
-    hidden: list[Activation] = ["relu"] * layer_of[-1]
-    return replace(Draft.of(graph), layer_of=layer_of, activations=[*hidden, "linear"]).graph()
+    return replace(Draft.of(graph), layer_of=layer_of, activations=relu_chain(layer_of[-1])).graph()

@@ -10,6 +10,7 @@ from reluc_core.ir.pieces import intended_shape
 from reluc_core.ir.stages import stages
 from reluc_core.ir.tails import Tails, tails
 from reluc_core.passes.dying import choose_centre, dying_hinges
+from reluc_core.passes.edit import admit
 
 
 def stabilize(
@@ -26,6 +27,7 @@ def stabilize(
     those of `choose_centre`. Left alone are graphs that are stable already, that have more knots
     than neurons, or that have several inputs or outputs or a smooth activation.
     """
+    admit(graph, box)
     dtype = read_dtype(dtype)
     if not (far := _tails(graph, WHOLE_LINE)) or far.terms.max() <= 1:
         return graph

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from reluc_core.ir.build import Builder, stack
-from reluc_core.ir.graph import Graph
+from reluc_core.ir.graph import Graph, relu_chain
 from reluc_core.polyline import Polyline
 
 _X, _START, _END, _RAMP, _SUM = range(5)
@@ -79,4 +79,4 @@ def fixed_width(shape: Polyline) -> Graph:
         link(depth, 0, _END, shape.right_slope)
     data, rows, columns = (np.concatenate(part) for part in zip(*entries, strict=True))
     weight = csr_array((data, (rows, columns)), shape=(output + 1, output + 2))
-    return Graph(1, weight, bias, (_LANES,) * depth + (1,), ("relu",) * depth + ("linear",))
+    return Graph(1, weight, bias, (_LANES,) * depth + (1,), relu_chain(depth))
