@@ -131,7 +131,9 @@ def _power(graph: Graph) -> str:
 
 
 def _layer_table(layers: tuple[LayerFacts, ...]) -> str:
-    rows = [("layer", "units", "activation", "reads", "parameters", "dead", "always on")]
+    rows: list[tuple[str, ...]] = [
+        ("layer", "units", "activation", "reads", "parameters", "dead", "always on")
+    ]
     for number, layer in enumerate(layers, 1):
         if number < _MOST_LISTED_LAYERS or number == len(layers):
             reads = " ".join(str(k or "x") for k in layer.reads[:6]) + " ..." * (

@@ -80,7 +80,7 @@ def test_an_activation_is_one_layer_however_it_is_spelled(models, name):
         ("h = Relu(z) u = Sub(b, h) y = Div(u, p)", 4),
         ("u = BatchNormalization <epsilon = 0.25> (z, b, p, b, p) y = Relu(u)", 4),
         (
-            "y = ai.onnx.ml.Scaler <offset = [1.0, 2.0, 3.0, 4.0], scale = [0.3, 1.0, 2.0, 3.0]> (z)",
+            "y = ai.onnx.ml.Scaler <offset=[1.0, 2.0, 3.0, 4.0], scale=[0.3, 1.0, 2.0, 3.0]> (z)",
             0,
         ),
         ("h = Relu(z) y = Concat <axis = -1> (h, x, h)", 4),
@@ -98,7 +98,7 @@ def test_an_activation_is_one_layer_however_it_is_spelled(models, name):
         ("s = Shape(z) k = ConstantOfShape(s) y = Max(z, k)", 4),
         ("d = Dropout(z) y = Identity(d)", 0),
         (
-            'y = com.microsoft.FusedGemm <activation = "LeakyRelu", activation_alpha = 0.3> (z, v, b)',
+            'y = com.microsoft.FusedGemm <activation="LeakyRelu", activation_alpha=0.3> (z, v, b)',
             4,
         ),
     ],
@@ -178,7 +178,7 @@ def test_constants_are_never_folded_with_rounding(tmp_path):
     body = "a = Add(x, big) b = Add(a, w) c = Sub(b, big) d = MatMul(c, w) y = MatMul(d, w)"
     signature = "(double[N,1] x) => (double[N,1] y)"
     graph = reluc.load(
-        write_model(tmp_path / "m.onnx", body, signature, big=[1e20, 1e20][:1], w=[[0.1]])
+        write_model(tmp_path / "m.onnx", body, signature, big=[1e20], w=[[0.1]])
     ).graph
     values = [Fraction(1)]
     for weights, bias in zip(graph.weight.toarray(), graph.bias, strict=True):

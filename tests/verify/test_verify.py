@@ -10,7 +10,6 @@ from support.foreign import (
     SINEXP,
     TRAINED,
     alter_weight,
-    forward,
     in_onnxruntime,
     random_layers,
     write_chain,
@@ -218,7 +217,6 @@ def test_one_input_and_several_outputs():
     moved = [layers[0], (layers[1][0], layers[1][1] + [0, 0.25, -0.125])]
     verdict = reluc.verify(reluc.from_layers(layers), reluc.from_layers(moved), (-2, 2))
     assert verdict.error == pytest.approx(0.25)
-    assert forward(moved, np.zeros((1, 1))).shape == (1, 3)
 
 
 def test_a_mean_error_is_never_passed_off_as_a_maximum():

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx.external_data_helper import (
     ExternalDataInfo,
     load_external_data_for_tensor,
@@ -81,7 +81,7 @@ def _parse(path: Path) -> onnx.ModelProto:
                 f"{path} is larger than the 2 GB that an ONNX file can hold; "
                 "export it with external data"
             )
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        model = onnx.load_model_from_string(path.read_bytes())
     except OSError as error:
         raise RelucError(f"cannot read {path}: {error.strerror}; fix that or copy it") from error
     except DecodeError as error:

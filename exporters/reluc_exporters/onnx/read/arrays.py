@@ -129,7 +129,7 @@ def _filled(shape: AnyArray, /, value: Any = None) -> AnyArray:
 
 def _range(start: AnyArray, limit: AnyArray, delta: AnyArray, /) -> AnyArray:
     check_size((limit.item() - start.item()) // delta.item())
-    return np.arange(start.item(), limit.item(), delta.item(), start.dtype)
+    return np.arange(start.item(), limit.item(), delta.item(), dtype=start.dtype)
 
 
 def _divide(a: AnyArray, b: AnyArray) -> AnyArray:

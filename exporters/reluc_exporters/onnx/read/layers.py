@@ -4,7 +4,7 @@ Each function takes the tracer and the operator's inputs in order, then its attr
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ def _gemm(
     return product if c is None or not beta else tracer.add(product, _scaled(tracer, c, beta))
 
 
-def _fused_gemm(tracer: Tracer, *args: Value, activation: bytes, **attributes: Any) -> Value:
+def _fused_gemm(tracer: Tracer, *args: Any, activation: bytes, **attributes: Any) -> Value:
     own = {key: attributes.pop(key) for key in list(attributes) if key.startswith("activation_")}
     settings = {key.removeprefix("activation_"): value for key, value in own.items()}
     node = helper.make_node(activation.decode(), ["x"], ["y"], **settings)
@@ -130,9 +130,9 @@ def _sum(
         axes = [] if noop_with_empty_axes else range(len(x.shape))
     summed = sorted(np.arange(len(x.shape))[list(axes)])
     for axis in summed:
-        last = tracer.rearranged(x, lambda a, axis=axis: a.swapaxes(axis, -1))
-        total = tracer.weigh(last, np.ones((x.shape[axis], 1)))
-        x = tracer.rearranged(total, lambda a, axis=axis: a.swapaxes(axis, -1))
+        swap = partial(np.swapaxes, axis1=axis, axis2=-1)
+        total = tracer.weigh(tracer.rearranged(x, swap), np.ones((x.shape[axis], 1)))
+        x = tracer.rearranged(total, swap)
     return x if keepdims else tracer.rearranged(x, lambda a: a.squeeze(tuple(summed)))
 
 

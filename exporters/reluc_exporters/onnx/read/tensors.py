@@ -7,7 +7,7 @@ row that is, so the work is done once for all rows and any mixing of rows is see
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 from scipy import sparse
@@ -69,7 +69,7 @@ class Traced:
 Value = Traced | AnyArray
 
 
-def check_size(*sizes: int) -> None:
+def check_size(*sizes: SupportsInt) -> None:
     if math.prod(map(int, sizes)) > MAX_TRACED_VALUES:
         raise Unreadable(f"makes more than the limit of {MAX_TRACED_VALUES:,} values")
 

@@ -123,7 +123,7 @@ class _Interpreter:
             self._layers[node.output[0]] = self._tracer.builder.depth - 1
             return [result]
         name = operator_name(node)
-        args = [_look_up(scope, source) if source else None for source in node.input]
+        args: list[Any] = [_look_up(scope, source) if source else None for source in node.input]
         attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
         self._follow_batch_size(node, name, args)
         if name in ("Shape", "Size"):
@@ -146,8 +146,8 @@ class _Interpreter:
             node, args = helper.make_node("Clip", [], []), _call(self._bounds, args, attributes)
         elif any(isinstance(v, float) and not math.isfinite(v) for v in attributes.values()):
             raise Unreadable("has an attribute that is NaN or infinite")
-        if is_elementwise(node) and (result := self._expression(node, args)):
-            return [result]
+        if is_elementwise(node) and (tensor := self._expression(node, args)):
+            return [tensor]
         if name in LAYERS:
             return [_call(LAYERS[name], [self._tracer, *args], attributes)]
         if is_elementwise(node):
@@ -166,7 +166,9 @@ class _Interpreter:
             only_shaped = name in ("Expand", "Reshape", "Tile") and node.input[0] not in self._sized
             self._sized.update(() if only_shaped else node.output)
 
-    def _move(self, name: str, args: list[Any], attributes: dict[str, Any], count: int) -> Any:
+    def _move(
+        self, name: str, args: list[Any], attributes: dict[str, Any], count: int
+    ) -> Sequence[Value]:
         if name == "Split":
             attributes.setdefault("num_outputs", count)
         if name == "Pad":
@@ -193,7 +195,7 @@ class _Interpreter:
         exprs: list[Expr | None] = []
         for arg in args:
             if arg is None or isinstance(arg, Traced):
-                exprs.append(arg and arg.expr)
+                exprs.append(arg.expr if arg else None)
                 continue
             numbers = finite(arg)
             # Equal biases are biases all the same, and no part of the activation that follows.
@@ -219,7 +221,7 @@ class _Interpreter:
     def _cast(self, x: Value, /, to: int, saturate: int = 1) -> Value:
         """Rounding to the input's own format is the runtime's arithmetic; any coarser is not."""
         if to not in FLOAT_TYPES or epsilon(FLOAT_TYPES[to]) > epsilon(self._dtype):
-            kind = onnx.TensorProto.DataType.Name(to).lower()  # type: ignore[arg-type]
+            kind = onnx.TensorProto.DataType.Name(to).lower()
             raise Unreadable(f"rounds {self._dtype} to {kind}, which is not continuous")
         return x
 
