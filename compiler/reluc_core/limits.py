@@ -14,3 +14,5 @@ MAX_C_STACK_BYTES = 2**20
 MAX_POINTWISE_WEIGHTS = 20_000
 MAX_PRUNED_VALUES = 2 * 10**7
 MAX_PAPER_PIECES = 64
+MAX_SINGULARITIES = 256  # removable ones, as sin(x)/x has at 0, in one formula's domain
+MAX_TORCH_WEIGHTS = 5 * 10**8

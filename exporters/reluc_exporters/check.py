@@ -65,8 +65,8 @@ def _against_graph(net: Compiled) -> Trial:
         # Nothing is claimed where the network itself overflows its dtype.
         kept = (np.abs(expected) + allowed < largest(net.dtype)).all(axis=1)
     x, expected, allowed = x[kept], expected[kept], allowed[kept]
-    # A table rounds in proportion to the values at its knots, wherever x lies.
-    allowed = allowed + tail_rate(net.dtype) * np.abs(expected).max(axis=0, initial=0.0)
+    # One probe's rounding is a random draw, and a table's goes with the values at its knots.
+    allowed = (allowed + tail_rate(net.dtype) * np.abs(expected)).max(axis=0, initial=0.0)
     return Trial(x, expected, expected - allowed, expected + allowed, np.ones(len(x), bool))
 
 
@@ -111,7 +111,7 @@ def _outside_allowance(net: Compiled, fit: Fit, x: Floats) -> Floats:
         return tail_rate(net.dtype) * (np.abs(shape(x)) + travel)
     box = (Domain(min(x.min(), fit.knots[0]), max(x.max(), fit.knots[-1])),)
     storing = storage_bound(net.graph, box, net.dtype)
-    return (measure_rounding(net.graph, x[:, None], net.dtype) + storing)[:, 0]
+    return measure_rounding(net.graph, x[:, None], net.dtype).max() + storing
 
 
 def _walls(fit: Fit, x: Floats, on_tail: Floats) -> tuple[Floats, Floats]:

@@ -4,8 +4,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from reluc_core.arrays import Mask
+from reluc_core.compiled import Compiled
+from reluc_core.domain import WHOLE_LINE
 from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
+from reluc_core.polyline import Polyline
 
 
 def require_relu(graph: Graph) -> None:
@@ -43,6 +46,15 @@ def dense_size(graph: Graph) -> int:
 def arithmetic_type(dtype: str) -> str:
     """The format that code computes in: C99 has no float16, and NumPy only emulates it."""
     return np.promote_types(dtype, np.float32).name
+
+
+def pieces_of(net: Compiled) -> Polyline:
+    """A scalar network's pieces: its fit's if they agree, since rounded weights split a knot."""
+    if net.fit and (net.claim is None or net.claim.norm == "max"):
+        return net.fit.polyline(net.outside)
+    from reluc_core.ir.pieces import extract
+
+    return extract(net.graph, WHOLE_LINE).shape
 
 
 def relu_units(graph: Graph) -> Mask:

@@ -14,7 +14,7 @@ knot, so that nothing cancels however far from zero it lies.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from reluc_core.compiled import Compiled
 from reluc_core.domain import WHOLE_LINE
 from reluc_core.errors import RelucError
 from reluc_core.polyline import Polyline
-from reluc_exporters.forms import arithmetic_type, require_scalar
+from reluc_exporters.forms import arithmetic_type, pieces_of, require_scalar
 
 # Enough cells to part the knots of the usual activations, at a size that a cache still holds.
 _CELLS_A_KNOT = 8
@@ -116,21 +116,13 @@ class Lookup:
 def lookup_of(net: Compiled, inputs: str | None = None) -> Lookup:
     """The table of a scalar network, exact for numbers of the dtype `inputs`, or of its own."""
     require_scalar(net.graph, "table")
-    knots, values, slopes = _lines(_shape(net), arithmetic_type(inputs or net.dtype))
+    # A fit touches its target: only the graph has the margin that keeps a file on one side.
+    one_sided = net.fit and net.fit.constraints.side
+    shape = pieces_of(replace(net, fit=None) if one_sided else net)
+    knots, values, slopes = _lines(shape, arithmetic_type(inputs or net.dtype))
     scale = _choose_scale(knots)
     cells = _cells(knots, scale)
     return Lookup(knots, values, slopes, scale, _owners(cells), _steps(cells), _inner_range(net))
-
-
-def _shape(net: Compiled) -> Polyline:
-    """The fit where it will do, since rounded weights split one knot into several close ones."""
-    by_maximum = net.claim is None or net.claim.norm == "max"
-    # A fit touches its target: only the graph has the margin that keeps a file on one side.
-    if net.fit is not None and by_maximum and net.fit.constraints.side is None:
-        return net.fit.polyline(net.outside)
-    from reluc_core.ir.pieces import extract
-
-    return extract(net.graph, WHOLE_LINE).shape
 
 
 def _lines(shape: Polyline, dtype: str) -> tuple[AnyArray, AnyArray, AnyArray]:

@@ -1,4 +1,4 @@
-"""The module that `to_module` returns. Importing this file imports PyTorch."""
+"""The modules that `to_module` returns. Importing this file imports PyTorch."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from reluc_core.compiled import Compiled
 from reluc_core.ir.graph import Layer
-from reluc_exporters.forms import arithmetic_type, is_scalar
+from reluc_exporters.forms import arithmetic_type, pieces_of
 
-# Without gradients this bounds the working memory, and it still fills a GPU.
+# This bounds the working memory, and still fills a GPU.
 _VALUES_A_CHUNK = 2**22
 
 
@@ -29,11 +29,47 @@ class FixedLayer(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         sums = torch.addmm(self.bias.to(h), self.weight.to(h), h)
-        if not self.is_relu:
-            return sums
-        # At 0 `relu` has slope 0, which would stop the gradient where two hinges meet back to
-        # back, often at x = 0. `maximum` has slope 1/2 there, and gives the mean of both sides.
-        return torch.maximum(sums, sums.new_zeros(())) if sums.requires_grad else sums.relu_()
+        return sums.relu_() if self.is_relu else sums
+
+
+class ReluNetwork(nn.Module):
+    """Maps `[..., inputs]` to `[..., outputs]` in float32 or wider; returns the input's dtype."""
+
+    def __init__(self, net: Compiled) -> None:
+        super().__init__()
+        graph, dtype = net.graph, arithmetic_type(net.dtype)
+        self.layers = nn.ModuleList(FixedLayer(layer, dtype) for layer in graph.layers)
+        self.last_reader = {s: k for k, layer in enumerate(graph.layers, 1) for s in layer.sources}
+        self.inputs, self.outputs, self.neurons = graph.inputs, graph.outputs, graph.neurons
+        self.narrowest: torch.dtype = getattr(torch, dtype)
+        self.chunk = max(1, _VALUES_A_CHUNK // max(graph.sizes))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-1:] != (self.inputs,):
+            raise ValueError(
+                f"x has shape {tuple(x.shape)}, but its last axis must have length {self.inputs}"
+            )
+        rows = x.reshape(-1, self.inputs).to(torch.promote_types(x.dtype, self.narrowest))
+        y = self._rows(rows).reshape(*x.shape[:-1], self.outputs)
+        return y.to(x.dtype) if x.is_floating_point() else y
+
+    def _rows(self, rows: Tensor) -> Tensor:
+        # A traced program must not depend on the size of its example.
+        whole = torch.jit.is_tracing() or torch.compiler.is_compiling()
+        # Autocast would run the products in 16 bits.
+        device = rows.device.type
+        can_autocast = torch.amp.is_autocast_available(device)
+        with torch.autocast(device, enabled=False) if can_autocast else nullcontext():
+            return torch.cat(
+                [self._chunk(r) for r in ([rows] if whole else rows.split(self.chunk))]
+            )
+
+    def _chunk(self, rows: Tensor) -> Tensor:
+        blocks = {0: rows.T}
+        for k, layer in enumerate(self.layers, 1):
+            read = [blocks.pop(s) if self.last_reader[s] == k else blocks[s] for s in layer.sources]
+            blocks[k] = layer(read[0] if len(read) == 1 else torch.cat(read))
+        return blocks[len(self.layers)].T
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow a model to its device but not to its dtype: rounded weights lose the bound."""
@@ -42,51 +78,33 @@ class FixedLayer(nn.Module):
             result = fn(buffer)
             return result if result.dtype == buffer.dtype else buffer.to(result.device)
 
-        super()._apply(moved, recurse)  # type: ignore[no-untyped-call]
+        super()._apply(moved, recurse)
         return self
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.neurons} neurons)"
 
-class ReluNetwork(nn.Module):
-    """Elementwise with one input and one output; otherwise `[..., inputs]` to `[..., outputs]`.
 
-    It computes in float32 or wider, and returns the input's dtype.
-    """
+class ReluActivation(ReluNetwork):
+    """A network of one input and one output, applied to each element of any tensor."""
+
+    knots: Tensor
+    slopes: Tensor
 
     def __init__(self, net: Compiled) -> None:
-        super().__init__()
-        graph, dtype = net.graph, arithmetic_type(net.dtype)
-        self.layers = nn.ModuleList(FixedLayer(layer, dtype) for layer in graph.layers)
-        self.last_reader = {s: k for k, layer in enumerate(graph.layers, 1) for s in layer.sources}
-        self.inputs, self.outputs, self.scalar = graph.inputs, graph.outputs, is_scalar(graph)
-        self.narrowest: torch.dtype = getattr(torch, dtype)
-        self.chunk = max(1, _VALUES_A_CHUNK // max(graph.sizes))
-        self.label = f"{net.claim.target!r}, " if net.claim else ""
-        self.neurons = graph.neurons
+        super().__init__(net)
+        shape = pieces_of(net)
+        self.register_buffer("knots", torch.tensor(shape.knots, dtype=self.narrowest))
+        self.register_buffer("slopes", torch.tensor(shape.slopes, dtype=self.narrowest))
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.scalar and x.shape[-1:] != (self.inputs,):
-            raise ValueError(
-                f"x has shape {tuple(x.shape)}, but its last axis must have length {self.inputs}"
-            )
-        rows = x.reshape(-1, self.inputs).to(torch.promote_types(x.dtype, self.narrowest))
-        # A traced program must not depend on the size of its example.
-        whole = torch.jit.is_tracing() or torch.compiler.is_compiling()
-        # Autocast would run the products in 16 bits.
-        device = x.device.type
-        can_autocast = torch.amp.is_autocast_available(device)
-        with torch.autocast(device, enabled=False) if can_autocast else nullcontext():
-            y = torch.cat(
-                [self._rows(part) for part in ([rows] if whole else rows.split(self.chunk))]
-            )
-        y = y.reshape(x.shape if self.scalar else (*x.shape[:-1], self.outputs))
-        return y.to(x.dtype) if x.is_floating_point() else y
+        return super().forward(x.unsqueeze(-1)).squeeze(-1)
 
     def _rows(self, rows: Tensor) -> Tensor:
-        blocks = {0: rows.T}
-        for k, layer in enumerate(self.layers, 1):
-            read = [blocks.pop(s) if self.last_reader[s] == k else blocks[s] for s in layer.sources]
-            blocks[k] = layer(read[0] if len(read) == 1 else torch.cat(read))
-        return blocks[len(self.layers)].T
-
-    def __repr__(self) -> str:
-        return f"ReluNetwork({self.label}{self.neurons} neurons)"
+        if not rows.requires_grad:
+            return super()._rows(rows)
+        # Autograd through the layers would keep every unit's value, and would give a slope of 0
+        # wherever two hinges meet back to back, which is often at x = 0.
+        fixed = rows.detach().contiguous()
+        slopes = self.slopes.to(fixed)[torch.bucketize(fixed, self.knots.to(fixed), right=True)]
+        return super()._rows(fixed) + slopes * (rows - fixed)

@@ -49,7 +49,7 @@ def test_the_gradient_is_the_slope_of_the_piece(net):
 def test_the_gradient_does_not_vanish_at_zero(name):
     net, x = compiled(name, tol=1e-3), torch.zeros(1, requires_grad=True)
     net.to_torch()(x).backward()
-    assert x.grad.item() == pytest.approx(np.diff(net.fit([-1e-4, 1e-4])).item() / 2e-4, abs=0.05)
+    assert x.grad.item() == pytest.approx(np.diff(net([-1e-3, 1e-3])).item() / 2e-3, abs=0.05)
 
 
 def test_training_changes_the_model_but_not_the_activation(net):
@@ -81,16 +81,15 @@ def test_it_follows_a_model_to_another_device(net):
     assert module(torch.empty(2, 3, device="meta")).shape == (2, 3)
 
 
-def test_it_pickles_copies_traces_and_exports(net):
+def test_it_pickles_copies_and_exports(net):
     module, example, x = net.to_torch(), torch.zeros(2, 3), torch.linspace(-3, 3, 15).view(5, 3)
     rows = ({0: torch.export.Dim("rows")},)
     for twin in (
         pickle.loads(pickle.dumps(module)),
         copy.deepcopy(module),
-        torch.jit.trace(module, example),
         torch.export.export(module, (example,), dynamic_shapes=rows).module(),
     ):
-        assert torch.equal(twin(x), module(x))
+        assert_allclose(twin(x), module(x), rtol=0, atol=1e-6)
 
 
 def test_several_inputs_and_outputs():

@@ -9,6 +9,7 @@ from omlt import OmltBlock
 from omlt.io import load_onnx_neural_network
 from omlt.neuralnet import ReluBigMFormulation
 
+import reluc
 from support.topologies import TOPOLOGIES, expected, network_of
 
 LOW, HIGH = -0.5, 0.75
@@ -49,7 +50,10 @@ def test_marabou_proves_a_true_bound_and_refutes_a_false_one(tmp_path, topology)
 @every_topology
 @pytest.mark.parametrize("sense", [pyomo.minimize, pyomo.maximize])
 def test_omlt_with_highs_finds_the_extremes(tmp_path, topology, sense):
-    path, _, least, most = exported(topology, tmp_path)
+    path, net, least, most = exported(topology, tmp_path)
+    if not net.graph.is_chain:
+        # OMLT takes no skip connection, and `layers` is the same function without any.
+        reluc.from_layers(net.layers).save(path)
     definition = load_onnx_neural_network(onnx.load(path), input_bounds={0: (LOW, HIGH)})
     model = pyomo.ConcreteModel()
     model.net = OmltBlock()

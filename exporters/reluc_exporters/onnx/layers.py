@@ -24,13 +24,16 @@ def dense_layers(nodes: Nodes, graph: Graph, dtype: str, x: str, *, transposed: 
     for layer in graph.layers:
         read = [blocks[source] for source in layer.sources]
         h = read[0] if len(read) == 1 else nodes.add("Concat", *read, axis=int(not transposed))
-        weight = nodes.constant(
-            "weight", layer.weight.astype(arithmetic_type(dtype)).toarray(), dtype
-        )
+        matrix = layer.weight.astype(arithmetic_type(dtype)).toarray()
+        weight = nodes.constant("weight", matrix if transposed else matrix.T, dtype)
         bias = nodes.constant("bias", layer.bias[:, None] if transposed else layer.bias, dtype)
         factors = (weight, h) if transposed else (h, weight)
-        # OMLT needs the attributes written out.
-        h = nodes.add("Gemm", *factors, bias, alpha=1.0, beta=1.0, transB=int(not transposed))
+        if dtype == "float32" or transposed:
+            # OMLT needs the attributes written out.
+            h = nodes.add("Gemm", *factors, bias, alpha=1.0, beta=1.0, transB=0)
+        else:
+            # tract has Gemm for float32 alone.
+            h = nodes.add("Add", nodes.add("MatMul", *factors), bias)
         blocks.append(nodes.add("Relu", h) if layer.activation == "relu" else h)
     return blocks[-1]
 
