@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from reluc_core.errors import RelucError
-from reluc_core.proof.cells import FARTHEST, least_power
+from reluc_core.proof.cells import FARTHEST
 from reluc_core.proof.interval import Interval
 from reluc_core.targets.base import Target
 from reluc_core.targets.enclosed import Enclosed
@@ -48,13 +48,3 @@ def tail_gap(
         # x is (line - intercept) / slope, and the rate pays for the first of those terms.
         gap -= mismatch * intercept / slope
     return float(gap.low), float(gap.high)
-
-
-def reach(target: Enclosed, direction: int, gap: float) -> float:
-    """A distance from 0 past which f stays within `gap` of its asymptote; at most `FARTHEST`."""
-
-    def close(start: float) -> bool:
-        tail = target.tail(direction, start)
-        return tail is not None and tail.line is not None and bool(tail.gap.width <= gap)
-
-    return least_power(close, guess=3) or FARTHEST

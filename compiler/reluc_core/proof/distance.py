@@ -39,7 +39,6 @@ class Distance(NamedTuple):
     worst_x: float
     above: float  # an upper bound on shape - f
     below: float  # an upper bound on f - shape
-    spanned: tuple[float, float]  # f - shape gets as low as the first and as high as the second
 
 
 def distance(
@@ -69,9 +68,9 @@ def distance(
             if math.isinf(end):
                 search.cover_tail(direction, float(last), tail_rate)
     below, above = search.upper.tolist()
-    high, low = search.attained.tolist()
-    worst_x = float(search.places[np.argmax(search.attained)])
-    return Distance(max(below, above, 0), max(high, low, 0), worst_x, above, below, (-low, high))
+    worst = np.argmax(search.attained)
+    attained, worst_x = max(float(search.attained[worst]), 0.0), float(search.places[worst])
+    return Distance(max(below, above, 0.0), attained, worst_x, above, below)
 
 
 class _Search:
@@ -168,6 +167,7 @@ class _Search:
         a, b = _cell_ends(_highs(errors))
         rise = np.fmin(_rise(a, b, _highs(bulge)) + 2 * jet.blur, crude_sag(jet, width))
         bounds = np.fmin(np.nextafter(np.maximum(a, b) + rise * SAFE, np.inf), _highs(whole))
+        bounds[:, width == 0] = -np.inf  # its one point is in a neighbouring cell too
         if rate:
             bounds = np.nextafter(bounds - excused.low, np.inf)
 

@@ -1,4 +1,4 @@
-"""Finding where a target is not finite, jumps or has a kink."""
+"""Finding where a target is not finite, or jumps."""
 
 import math
 from functools import lru_cache
@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reluc_core.arrays import Floats, Mask
+from reluc_core.arrays import Floats
 from reluc_core.domain import Domain
 from reluc_core.errors import RelucError
 from reluc_core.proof.asymptotes import asymptote
 from reluc_core.proof.cells import FARTHEST, divisible, joined, least_power, split
 from reluc_core.proof.enclose import Jet
-from reluc_core.proof.interval import Interval
+from reluc_core.proof.interval import UNDERFLOWED, Interval
 from reluc_core.proof.sag import unit_of
 from reluc_core.targets.enclosed import Enclosed
 
@@ -21,8 +21,6 @@ _PARTS = 32
 # The search follows only this many cells at a time. What it passes over still counts in every
 # error bound; it only goes unnamed.
 _MOST_FOLLOWED = 256
-_MOST_KINKS = 4096
-_MOST_MENDED_A_ROUND = 16
 # A change below this share of the function's size is rounding, not a jump.
 _UNSEEN = 1e-13
 # A jump of under this share of the error is only counted in the bound.
@@ -32,6 +30,8 @@ _SMALL_JUMP = 0.1
 _NEIGHBOURHOOD = 2.0**24
 # With no asymptote to go by, an infinite side is examined this many times past the finite one.
 _BLIND_REACH = 16.0
+# By here an exponential approach to an asymptote is over, and one like 1/x is not.
+_FAR = 2.0**20
 
 
 class Jump(NamedTuple):
@@ -56,14 +56,15 @@ def examine(target: Enclosed, domain: Domain) -> Jump | None:
         if not rough.any():
             break
         if depth:
-            _mended(target, left[~finite], right[~finite])
+            _mend(target, left[~finite], right[~finite])
         size = size or float(np.max(abs(jet.value).low))
-        mended = len(target.seams) > seams
-        if depth > 1 and not mended:
+        last = ~divisible(left, right) & (len(target.seams) == seams)
+        if not finite.all() and last[np.argmin(finite)]:
+            runs = joined(left[~finite], right[~finite])
+            raise _not_finite(target, domain, "near", _plainest(runs[0][0], runs[1][0]))
+        if depth > 1 and len(target.seams) == seams:
             rough &= jet.value.width > _UNSEEN * size
-        last = rough & ~divisible(left, right) & (not mended)
-        if np.any(last & ~finite):
-            raise _not_finite(target, domain, "near", _plainest(left, right, last & ~finite))
+        last &= rough & finite
         steps.append((left[last], right[last]))
         followed = np.flatnonzero(rough & ~last)
         widest = np.argsort(-jet.value.width[followed], kind="stable")[:_MOST_FOLLOWED]
@@ -83,19 +84,6 @@ def refuse_jump(target: Enclosed, domain: Domain, error: float) -> None:
         )
 
 
-def kinks(target: Enclosed, domain: Domain) -> Floats:
-    """Rising places where f has no bounded second derivative, each to within a few floats."""
-    ends = np.array(_finite_part(target, domain))
-    left, right = ends[:1], ends[1:]
-    for depth in count():
-        left, right, jet = _refined(target, left, right, depth, overlap=True)
-        bent = np.flatnonzero(~jet.second.bounded)[: _PARTS * _MOST_KINKS]
-        left, right = left[bent], right[bent]
-        if len(bent) > _MOST_KINKS * 4 or not divisible(left, right).any():
-            break
-    return np.array([_plainest_in(*run) for run in zip(*joined(left, right), strict=True)])
-
-
 def _finite_part(target: Enclosed, domain: Domain) -> tuple[float, float]:
     """The domain, cut off where its tails are known to be regular."""
     if domain.finite:
@@ -107,8 +95,11 @@ def _finite_part(target: Enclosed, domain: Domain) -> tuple[float, float]:
             tail = target.tail(direction, start)
             return bool(tail and tail.line)
 
-        if asymptote(target, direction) is None:
+        if (line := asymptote(target, direction)) is None:
             return direction * min(least * _BLIND_REACH, FARTHEST)
+        if line.slope and (tail := target.tail(direction, _FAR)) and tail.gap.width > UNDERFLOWED:
+            # Cells must go far out beside such a tail, where its large terms nearly cancel.
+            target.mend(Domain(*sorted((direction * _FAR, direction * math.inf))))
         return direction * max(least, least_power(settled, guess=3, lowest=3) or least)
 
     low, high = domain
@@ -116,22 +107,23 @@ def _finite_part(target: Enclosed, domain: Domain) -> tuple[float, float]:
 
 
 def _refined(
-    target: Enclosed, left: Floats, right: Floats, depth: int, overlap: bool = False
+    target: Enclosed, left: Floats, right: Floats, depth: int
 ) -> tuple[Floats, Floats, Jet]:
-    """The parts of rising cells, and their jets. Only overlapping parts see a kink between them."""
+    """The parts of rising cells, and their jets."""
     grid = split(left, right, _PARTS, toward_zero=depth >= 2 and depth % 2 == 0)
     starts, stops = grid[:, :-1].ravel(), grid[:, 1:].ravel()
     if len(seams := target.seams):
         seams = seams[np.searchsorted(left, seams) > np.searchsorted(right, seams, "right")]
         starts, stops = np.sort(np.append(starts, seams)), np.sort(np.append(stops, seams))
     cells = Interval(starts, stops)[starts < stops]
-    probed = Interval(cells.low, np.nextafter(cells.high, FARTHEST)) if overlap else cells
-    return cells.low, cells.high, target.jet(probed, unit_of(cells) if depth == 0 else 1.0)
+    return cells.low, cells.high, target.jet(cells, unit_of(cells) if depth == 0 else 1.0)
 
 
-def _mended(target: Enclosed, left: Floats, right: Floats) -> bool:
-    runs = list(zip(*joined(left, right), strict=True))[:_MOST_MENDED_A_ROUND]
-    return sum(target.mend(Domain(float(low), float(high))) for low, high in runs) > 0
+def _mend(target: Enclosed, left: Floats, right: Floats) -> None:
+    """Mend each run of cells, up to the first that may be a pole: that one is settled first."""
+    for low, high in zip(*joined(left, right), strict=True):
+        if not target.mend(Domain(float(low), float(high))):
+            break
 
 
 def _require_values(target: Enclosed, domain: Domain, left: Floats, right: Floats) -> None:
@@ -149,12 +141,7 @@ def _not_finite(target: Enclosed, domain: Domain, where: str, x: float) -> Reluc
     )
 
 
-def _plainest(left: Floats, right: Floats, chosen: Mask) -> float:
-    lows, highs = joined(left[chosen], right[chosen])
-    return _plainest_in(lows[0], highs[0])
-
-
-def _plainest_in(low: float, high: float) -> float:
+def _plainest(low: float, high: float) -> float:
     """The number in a short stretch that has the fewest digits."""
     middle = low / 2 + high / 2
     guesses = (0.0, *(float(f"{middle:.{digits}e}") for digits in range(17)), low)
@@ -169,10 +156,11 @@ def _largest_jump(
         return None
     left, right = joined(*(np.sort(np.concatenate(side)) for side in zip(*steps, strict=True)))
     sizes = _jump_sizes(target, Interval(left, right), Interval(*ends))
-    if _mended(target, left[sizes > 0], right[sizes > 0]):
-        sizes = _jump_sizes(target, Interval(left, right), Interval(*ends))
+    # Intervals alone cannot tell that x^x is continuous at 0.
+    _mend(target, left[sizes > 0], right[sizes > 0])
+    sizes = _jump_sizes(target, Interval(left, right), Interval(*ends))
     k = int(np.argmax(sizes))
-    return Jump(_plainest_in(left[k], right[k]), float(sizes[k])) if sizes[k] > 0 else None
+    return Jump(_plainest(left[k], right[k]), float(sizes[k])) if sizes[k] > 0 else None
 
 
 def _jump_sizes(target: Enclosed, cells: Interval, whole: Interval) -> Floats:

@@ -189,7 +189,8 @@ def _root(expr: Expr, stretch: Domain) -> Ball | None:
     nearest = float(x)
     if not stretch.low <= nearest <= stretch.high:
         return None
-    if ball_value(expr, arb(nearest)).is_zero():
+    if (value := ball_value(expr, arb(nearest))).is_finite() and value.contains(0):
         return arb(nearest)
     ball = x * (1 + arb(0, 1) / 2**_ROOT_BITS)
-    return ball if ball_value(expr, ball).contains(0) else None
+    value = ball_value(expr, ball)
+    return ball if value.is_finite() and value.contains(0) else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from reluc_core.arrays import Floats, Indices
 from reluc_core.domain import WHOLE_LINE, Domain
+from reluc_core.limits import MAX_SINGULARITIES
 from reluc_core.proof.enclose import Jet, enclose, enclose_all
 from reluc_core.proof.interval import UNDERFLOWED, Interval
 from reluc_core.targets.calculus import expanded, with_derivatives
@@ -23,7 +24,6 @@ _LARGE = 2.0**26
 # Arb takes some microseconds an operation, so one call sends it no more points than this.
 _MOST_SHARPENED = 10_000
 _MOST_MENDED_POINTS = 4
-_STRAIGHT_OPS = ("var", "add", "sub", "neg", "abs", "relu", "max", "min", "where", "atleast")
 
 
 class Formula(Enclosed):
@@ -49,19 +49,6 @@ class Formula(Enclosed):
 
         named = self.expr.op in FUNCTIONS and self.expr.args == (X,)
         return WHOLE_LINE if named and asymptote(self, -1) and asymptote(self, 1) else None
-
-    @cached_property
-    def piecewise_linear(self) -> bool:
-        """Whether it is made only of operations that keep straight pieces straight."""
-        varying = {X}
-        for node in nodes(expanded(self.expr)):
-            varies = [arg in varying for arg in node.args]
-            scaled = varies == [True, False] or (node.op == "mul" and varies == [False, True])
-            if any(varies):
-                if node.op not in _STRAIGHT_OPS and not (node.op in ("mul", "div") and scaled):
-                    return False
-                varying.add(node)
-        return True
 
     def __call__(self, x: Floats) -> Floats:
         points = np.asarray(x, dtype=np.float64).ravel()
@@ -144,6 +131,10 @@ class Formula(Enclosed):
         return ends[np.isfinite(ends)]
 
     def mend(self, stretch: Domain) -> bool:
+        if len(self._patches) >= MAX_SINGULARITIES:
+            return False
+        if not stretch.finite:
+            return self._patch_tail(1 if stretch.high == math.inf else -1)
         causes = enclose_all(self._causes, {"x": Interval(*stretch)})
         for cause, size in zip(self._causes, causes, strict=True):
             if size.low <= 0 <= size.high:
