@@ -18,6 +18,8 @@ from reluc_core.fit.optimal import fit_target
 from reluc_core.fit.result import Constraints, Fit
 from reluc_core.ir.graph import Graph
 from reluc_core.limits import MAX_PIECES
+from reluc_core.lowering.candidate import Candidate, Wishes
+from reluc_core.lowering.seal import Sealed
 from reluc_core.passes.fold import fold
 from reluc_core.passes.prune import prune
 from reluc_core.polyline import Polyline
@@ -35,6 +37,7 @@ _WINDOW = 1.6
 _FINE_STEP, _COARSE_STEP = 1.03, 1.15
 # A topology may let rounding take this share of a fit's error before it spends neurons on less.
 _ROUNDING_SHARE = 0.02
+_WIDE_LAYER, _DISTINCT_ENDS = 64, 16
 
 
 @dataclass(eq=False)
@@ -46,6 +49,7 @@ class Ladder:
     dtype: str
     constraints: Constraints = field(default_factory=Constraints)
     _fits: dict[int, Fit] = field(default_factory=dict)
+    _sealed: dict[Fit, Sealed] = field(default_factory=dict)
     _estimates: dict[int, float] = field(default_factory=dict)
 
     def fit(self, pieces: int) -> Fit:
@@ -94,6 +98,14 @@ class Ladder:
         if pieces not in self._estimates:
             self._estimates[pieces] = min(self.counts(shape, fit).values())
         return shape.knots, fit.error * (size / pieces) ** 2, self._estimates[pieces]
+
+    def sealed(self, fit: Fit) -> Sealed:
+        """A network that keeps the fit's range even as it is stored and run."""
+        if fit not in self._sealed:
+            self._sealed[fit] = Candidate(fit, "compact", Wishes(dtype=self.dtype)).sealed
+        if math.isinf(self._sealed[fit].stray):
+            raise TooFine(f"{self.dtype} cannot hold {self.target.label} on {self.domain}")
+        return self._sealed[fit]
 
     def request(self, fit: Fit) -> Request:
         return Request(self.domain, self.dtype, slack=_ROUNDING_SHARE * fit.error)
@@ -149,7 +161,10 @@ class FitMenu(Menu):
     def reached(self, knots: Floats) -> tuple[Indices, Indices]:
         """For each unit, the first and last of the knots that its range needs."""
         first = np.maximum(np.searchsorted(knots, self.ranges.low, side="right") - 1, 0)
-        return first, np.clip(np.searchsorted(knots, self.ranges.high), first, len(knots) - 1)
+        last = np.clip(np.searchsorted(knots, self.ranges.high), first, len(knots) - 1)
+        # In a wide layer, units with about the same range share one network, to save time.
+        step = 1 + len(knots) // _DISTINCT_ENDS if len(first) > _WIDE_LAYER else 1
+        return first - first % step, np.minimum(last + -last % step, len(knots) - 1)
 
     def pieces(self, knots: Floats) -> Indices:
         first, last = self.reached(knots)
@@ -160,6 +175,8 @@ class Fitted(Replacement):
     def __init__(self, menu: FitMenu, fits: list[Fit]) -> None:
         self.menu, self.fits = menu, fits
         self.errors = np.array([fit.error for fit in fits]) + menu.stray
+        if menu.ladder.constraints.keep_range:
+            self.errors += [menu.ladder.sealed(fit).stray for fit in fits]
         self.size = max(float(np.abs(fit.values).max()) for fit in self._groups)
 
     @cached_property
@@ -193,7 +210,9 @@ class Fitted(Replacement):
         return slopes.hull(Interval.of(0.0)).where(past, slopes)
 
     def graph(self, drift: Floats) -> Graph:
-        graphs: list[Graph] = [None] * len(self.fits)  # type: ignore[list-item]
+        if self.menu.ladder.constraints.keep_range:
+            return _side_by_side([self.menu.ladder.sealed(fit).graph for fit in self.fits])
+        graphs: dict[int, Graph] = {}
         for fit, units in self._groups.items():
             shape = fit.polyline()
             reach = self.menu.ranges[units] + Interval(-drift[units], drift[units])
@@ -202,9 +221,8 @@ class Fitted(Replacement):
                 alike = (spans == (first, last)).all(axis=1)
                 seen = Domain(reach.low[alike].min(), reach.high[alike].max())
                 lowered = self._lowered(_between(shape, first, last, seen), fit, seen)
-                for unit in units[alike]:
-                    graphs[unit] = lowered
-        return _side_by_side(graphs)
+                graphs.update(dict.fromkeys(units[alike].tolist(), lowered))
+        return _side_by_side([graphs[unit] for unit in sorted(graphs)])
 
     def _lowered(self, shape: Polyline, fit: Fit, seen: Domain) -> Graph:
         """The smallest graph for the shape, less what never switches for the sums that it sees."""
@@ -212,9 +230,7 @@ class Fitted(Replacement):
         counts, graphs = ladder.counts(shape, fit), []
         for topology, count in counts.items():
             if count <= min(counts.values()) + 2:
-                drawn = shape
-                if topology != "sawtooth" and not ladder.constraints.keep_range:
-                    drawn = _stretched(shape, seen)
+                drawn = shape if topology == "sawtooth" else _stretched(shape, seen)
                 graph = lower(drawn, topology, ladder.request(fit)).graph
                 graphs.append(prune(fold(graph, (seen,)), (seen,)) if seen.finite else graph)
         # Each layer is likely to take one more neuron, to carry what skips it.

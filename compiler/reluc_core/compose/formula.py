@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from reluc_core.arrays import largest
 from reluc_core.compiled import Claim, Compiled
-from reluc_core.compose.assemble import Job
 from reluc_core.compose.inputs import check_defined, check_inputs
+from reluc_core.compose.job import Job
+from reluc_core.compose.linking import link
 from reluc_core.compose.menu import TooFine
 from reluc_core.compose.plan import plan
-from reluc_core.compose.propagate import storage_moves
 from reluc_core.domain import Box
 from reluc_core.errors import RelucError
 from reluc_core.progress import task
@@ -17,9 +17,9 @@ from reluc_core.proof.probes import box_probes
 from reluc_core.proof.rounding import measure_rounding
 from reluc_core.targets.expr import Expr
 
-# The bound is stated this much higher than it is proved. Where it is tight, that is the room in
-# which branch and bound can confirm it from the weights alone.
-_HEADROOM = 1.005
+# The fits' bound is stated higher than it is proved, by the second factor if the tolerance allows.
+# Where it is tight, that is the room in which branch and bound confirms it from the weights alone.
+_HEADROOM, _AMPLE_HEADROOM = 1.005, 1.02
 # Floating point is first allowed this share of the tolerance, then what it took and a margin.
 _FIRST_RESERVE = 0.01
 _MARGIN = 1.25
@@ -54,17 +54,17 @@ class _Composer:
         self._variables, self._label = tuple(variables), label
         self._probes = box_probes(job.box, dtype)
 
-    def _attempt(self, budget: float) -> tuple[Compiled, float, float]:
+    def _attempt(self, budget: float, tol: float = math.inf) -> tuple[Compiled, float, float]:
         """The network whose fits stay within the budget, its error, and floating point's part."""
         choice = self._job.cheapest(budget)
-        chain = self._job.chain(choice)
-        graph = chain.stored_as(self._dtype)
-        floating = float(storage_moves(chain, self._box, self._dtype)[0])
+        chain, stored = link(self._job, choice, self._dtype)
+        graph, floating = chain.stored_as(self._dtype), float(stored[0])
         rounding = math.inf
         if math.isfinite(floating):
             rounding = float(measure_rounding(graph, self._probes, self._dtype).max())
         error = float(choice.bounds[0]) * _HEADROOM + floating + rounding
-        claim = Claim(self._label, "formula", error, rounding, proved=True)
+        stated = min(float(choice.bounds[0]) * _AMPLE_HEADROOM + floating + rounding, tol)
+        claim = Claim(self._label, "formula", stated, rounding, proved=True)
         net = Compiled(
             graph,
             self._dtype,
@@ -80,7 +80,7 @@ class _Composer:
         reserve = _FIRST_RESERVE * tol
         for _ in range(_ATTEMPTS):
             try:
-                net, error, floating = self._attempt((tol - reserve) / _HEADROOM)
+                net, error, floating = self._attempt((tol - reserve) / _HEADROOM, tol)
             except TooFine:
                 break
             if error <= tol:

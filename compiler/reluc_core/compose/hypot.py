@@ -52,7 +52,7 @@ class _Polygon(Replacement):
         while sides > 5:
             sides, self._folds = sides // 2, self._folds + 1
         self._sides = sides
-        # Stretched by this, a side is as far outside the circle at its middle as inside at its ends.
+        # Stretched by this, the polygon lies as far outside the circle as inside it.
         self._stretch = 1 / math.cos(self._half / 2) ** 2
         self.errors = np.array([menu.longest * math.tan(self._half / 2) ** 2, 0])
         self.neurons = np.array([4 + 3 * self._folds + sides, 0.0])

@@ -4,10 +4,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from reluc_core.compose.assemble import Job
 from reluc_core.compose.cells import stacked
 from reluc_core.compose.fitted import FitMenu, Ladder
 from reluc_core.compose.hypot import HypotMenu
+from reluc_core.compose.job import Job
 from reluc_core.compose.menu import Menu
 from reluc_core.compose.spans import Spans, naming
 from reluc_core.compose.split import Splitter

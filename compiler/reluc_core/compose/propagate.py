@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reluc_core.arrays import Floats, epsilon
+from reluc_core.arrays import Floats, Mask, epsilon
 from reluc_core.compose.cells import Cells, stacked
 from reluc_core.compose.relax import Relaxation, Wiring, product, wirings
 from reluc_core.domain import Box
@@ -64,18 +64,28 @@ def output_bounds(graph: Graph, box: Box | None, errors: Sequence[ArrayLike]) ->
 
 def storage_moves(graph: Graph, box: Box | None, dtype: str) -> Floats:
     """A proved bound on each output's move, when the weights of a ReLU graph are rounded."""
-    stored = graph.stored_as(dtype)
-    if not (np.isfinite(stored.weight.data).all() and np.isfinite(stored.bias).all()):
-        return np.full(graph.outputs, np.inf)
-    changes, shifts = abs(stored.weight - graph.weight), np.abs(stored.bias - graph.bias)
-    if not (changes.nnz or shifts.any()):
-        return np.zeros(graph.outputs)
-    ranges = cell_ranges(stored, box)
-    relu = np.repeat([kind == "relu" for kind in graph.activations], graph.sizes)
-    sizes = np.where(relu[:, None], np.maximum(ranges.high, 0), ranges.magnitude).max(axis=1)
-    inputs = np.abs(box).max(axis=1) if box else np.full(graph.inputs, np.inf)
-    nudges = changes @ np.concatenate([inputs, sizes]) + shifts
-    return sensitivity(graph, ranges, nudges=nudges).moves(nudges=nudges)
+    return changed_moves(graph, graph.stored_as(dtype), box)[0]
+
+
+def changed_moves(
+    graph: Graph, changed: Graph, box: Box | None, entry: Floats | float = 0.0
+) -> tuple[Floats, Floats]:
+    """Bounds on each output's move, and on each unit's size, when a ReLU graph's weights change.
+
+    The first layer's sums may move by `entry` besides.
+    """
+    with np.errstate(all="ignore"):
+        ranges = cell_ranges(graph, box)
+        relu = graph.has("relu")[graph.inputs :, None]
+        sizes = np.where(relu, np.maximum(ranges.high, 0), ranges.magnitude).max(axis=1)
+        inputs = np.abs(box).max(axis=1) if box else np.full(graph.inputs, np.inf)
+        nudges = abs(changed.weight - graph.weight) @ np.concatenate([inputs, sizes])
+        nudges += np.abs(changed.bias - graph.bias)
+        nudges[: graph.sizes[0]] += entry
+    if not np.isfinite(nudges).all():
+        return np.full(graph.outputs, np.inf), np.full(len(sizes), np.inf)
+    found = sensitivity(changed, ranges, nudges=nudges)
+    return found.moves(nudges=nudges), sizes + found.drift
 
 
 def cell_ranges(graph: Graph, box: Box | None) -> Interval:
@@ -103,7 +113,8 @@ def sensitivity(
     layers = wirings(graph)
     drift = np.zeros((graph.starts[-1], ranges.low.shape[1]))
     own = np.array([np.broadcast_to(part, len(ranges.low)) for part in (errors, nudges)])[..., None]
-    found, disturbed, shifts = [], [], []
+    found, shifts = [], []
+    disturbed, erring = np.zeros(len(ranges.low), bool), np.zeros(len(drift), bool)
     with np.errstate(all="ignore"):
         for k, layer in enumerate(layers):
             units = slice(layer.units.start - graph.inputs, layer.units.stop - graph.inputs)
@@ -114,10 +125,9 @@ def sensitivity(
             found.append(rule(ranges[units] + Interval(-shift, shift)).broadcast(shift.shape))
             drift[layer.units] = np.where(shift > 0, found[-1].magnitude * shift, 0) + own[0, units]
             shifts.append(shift.max(axis=1))
-            disturbed.append(upstream.max(axis=1) > own[1].max() * 2**20)
-        cases = _corners(
-            stacked(found), np.concatenate(disturbed), _affordable(graph, graph.outputs)
-        )
+            disturbed[units] = layer.size @ erring[layer.read] > 0
+            erring[layer.units] = disturbed[units] | (own[0, units, 0] > 0)
+        cases = _corners(stacked(found), disturbed, _affordable(graph, graph.outputs))
         return Sensitivity(*_backward(graph, layers, cases), np.concatenate(shifts))
 
 
@@ -133,7 +143,7 @@ def _slopes(activation: Activation, sums: Interval) -> Interval:
     return Formula(activation, "").jet(sums).first
 
 
-def _corners(slopes: Interval, disturbed: np.typing.NDArray[np.bool_], most: int) -> Interval:
+def _corners(slopes: Interval, disturbed: Mask, most: int) -> Interval:
     """Split the cases by the two ends of the last uncertain slopes that an error passes through.
 
     A move is convex in each slope, so its largest value is at an end. This finds that the slopes

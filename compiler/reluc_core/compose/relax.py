@@ -4,7 +4,7 @@ On a cell, each activation is a line plus a bounded residual. A forward sweep fi
 backward sweep adds up the residuals, each weighted by its net effect on an output.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,10 +36,31 @@ class Form(NamedTuple):
         return np.asarray(np.abs(self.terms[:, 1:]).sum(axis=1) + self.slack)
 
 
-class _Line(NamedTuple):
-    """Each unit is `slope * z + shift` within `slack`, while its sum z is in `sums`."""
+class Kink(NamedTuple):
+    """For each output and cell, the switching ReLU that most loosens a bound in one direction.
 
-    sums: Interval
+    It takes `effect * (relu(z) - slope * z)` from that side of the output, for its sum z.
+    """
+
+    effect: Floats  # [outputs, cells]; 0 if there is none
+    slope: Floats
+    z: Form
+
+    def tightened(self, form: Form) -> Floats:
+        """What an upper bound on the form loses if relu(z) >= a*z is used with the best a.
+
+        The relaxation takes a = slope. On a ridge, another a cancels the slope across it.
+        """
+        rates, normal = form.terms[:, 1:], self.z.terms[:, 1:]
+        best = -np.sum(rates * normal, axis=1) / np.sum(normal**2, axis=1)
+        weight = np.clip(best, (self.slope - 1) * self.effect, self.slope * self.effect)
+        moved = np.abs(rates + weight[:, None] * normal).sum(axis=1) - np.abs(rates).sum(axis=1)
+        return np.fmax(-(moved + weight * self.z.terms[:, 0] + np.abs(weight) * self.z.slack), 0)
+
+
+class _Line(NamedTuple):
+    """Each unit is `slope * z + shift` within `slack`, for its sum z."""
+
     slope: Floats
     shift: Floats
     slack: Floats
@@ -87,29 +108,41 @@ class Relaxation:
     def sums(self, cells: Cells) -> list[Interval]:
         """For each layer, its sums `[units, cells]`."""
         with np.errstate(all="ignore"):
-            return [line.sums for line in self._forward(cells)]
+            return [sums for sums, _, _ in self._forward(cells)]
 
-    def outputs(self, cells: Cells) -> Form:
+    def outputs(self, cells: Cells) -> tuple[Form, Kink, Kink]:
+        """The outputs, and the kinks that pull them down and up the most."""
         graph = self._graph
         shape = (graph.outputs, len(cells))
         effects = np.zeros((graph.starts[-1], *shape))
         effects[-graph.outputs :] = np.eye(graph.outputs)[..., None]
         centre, slack = np.zeros(shape), np.zeros(shape)
         with np.errstate(all="ignore"):
-            for layer, line in zip(self._layers[::-1], [*self._forward(cells)][::-1], strict=True):
-                effect = effects[layer.units]
-                centre += np.einsum(
-                    "uoc,uc->oc", effect, line.shift + line.slope * layer.bias[:, None]
-                )
+            _, sums, lines = zip(*self._forward(cells), strict=True)
+            for layer, line in zip(self._layers[::-1], lines[::-1], strict=True):
+                effect, offset = effects[layer.units], line.shift + line.slope * layer.bias[:, None]
+                centre += np.einsum("uoc,uc->oc", effect, offset)
                 slack += np.einsum("uoc,uc->oc", np.abs(effect), line.slack)
-                effect *= line.slope[:, None]
-                effects[layer.read] += product(layer.weight.T, effect)
+                effects[layer.read] += product(layer.weight.T, effect * line.slope[:, None])
             rates = effects[: graph.inputs].swapaxes(0, 1)
             centre += (rates * cells.sides.middle).sum(axis=1)
             terms = np.concatenate([centre[:, None], rates * cells.radius], axis=1)
-            return Form(terms, slack * (1 + self._rate * graph.starts[-1]))
+            down, up = self._kinks(effects[graph.inputs :], sums, lines)
+            return Form(terms, slack * (1 + self._rate * graph.starts[-1])), down, up
 
-    def _forward(self, cells: Cells) -> Iterator[_Line]:
+    def _kinks(self, effects: Floats, sums: Sequence[Form], lines: Sequence[_Line]) -> list[Kink]:
+        relu = self._graph.has("relu")[self._graph.inputs :, None]
+        slopes, shifts, _ = map(np.concatenate, zip(*lines, strict=True))
+        terms, slack = map(np.concatenate, zip(*sums, strict=True))
+        pulls, kinks = effects * (relu * shifts)[:, None], []
+        output, cell = np.indices(pulls.shape[1:], sparse=True)
+        for sign, unit in ((-1, pulls.argmin(axis=0)), (1, pulls.argmax(axis=0))):
+            effect = np.abs(effects[unit, output, cell]) * (sign * pulls[unit, output, cell] > 0)
+            z = Form(terms[unit, :, cell].swapaxes(1, 2), slack[unit, cell])
+            kinks.append(Kink(effect, slopes[unit, cell], z))
+        return kinks
+
+    def _forward(self, cells: Cells) -> Iterator[tuple[Interval, Form, _Line]]:
         """Each value is kept both as a form and as an interval, since either may be tighter."""
         inputs, count, values = self._graph.inputs, len(cells), self._graph.starts[-1]
         terms, slack = np.zeros((values, 1 + inputs, count)), np.zeros((values, count))
@@ -129,15 +162,20 @@ class Relaxation:
             reach = z.reach
             low = np.fmax(np.fmax(z.terms[:, 0] - reach, centre - spread), -np.inf)
             high = np.fmin(np.fmin(z.terms[:, 0] + reach, centre + spread), np.inf)
-            line, span = _line(layer.activation, Interval(low, high))
+            sums = Interval(low, high)
+            line, span = _line(layer.activation, sums)
             terms[units] = z.terms * line.slope[:, None]
             terms[units, 0] += line.shift
             slack[units] = np.abs(line.slope) * z.slack + line.slack
             middle[units], radius[units] = span.middle, span.width / 2
             size[units] = np.abs(line.slope) * (np.abs(z.terms[:, 0]) + reach) + span.magnitude
             size[units] += np.abs(line.shift) + line.slack
-            yield line._replace(
-                slack=line.slack + np.abs(line.slope) * fuzz + self._rate * size[units]
+            yield (
+                sums,
+                z,
+                line._replace(
+                    slack=line.slack + np.abs(line.slope) * fuzz + self._rate * size[units]
+                ),
             )
 
 
@@ -151,15 +189,15 @@ def _line(activation: Activation, sums: Interval) -> tuple[_Line, Interval]:
     """The activation's line on these sums, and its values."""
     if activation == "linear":
         zero = np.zeros_like(sums.low)
-        return _Line(sums, zero + 1, zero, zero), sums
+        return _Line(zero + 1, zero, zero), sums
     if activation == "relu":
         below, above = np.maximum(-sums.low, 0), np.maximum(sums.high, 0)
         slope = above / np.maximum(above + below, np.finfo(np.float64).tiny)
         half = np.minimum(slope * below, below) / 2
-        return _Line(sums, slope, half, half), Interval(np.maximum(sums.low, 0), above)
+        return _Line(slope, half, half), Interval(np.maximum(sums.low, 0), above)
     assert not isinstance(activation, str)
     jet, middle = Formula(activation, "").jet(sums), sums.middle
     slope = np.where(jet.first.bounded & sums.bounded, jet.first.middle, 0.0)
     at_middle = enclose(activation, {"x": Interval.of(middle)}) - Interval.of(slope) * middle
     residual = (at_middle + (jet.first - slope) * (sums - middle)).meet(jet.value - sums * slope)
-    return _Line(sums, slope, residual.middle, residual.width / 2), jet.value
+    return _Line(slope, residual.middle, residual.width / 2), jet.value

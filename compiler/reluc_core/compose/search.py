@@ -1,4 +1,4 @@
-"""The largest difference between a network and a formula or another network, by branch and bound."""
+"""The largest gap between a network and a formula or another network, by branch and bound."""
 
 import heapq
 import math
@@ -11,7 +11,8 @@ import numpy as np
 
 from reluc_core.arrays import Floats, epsilon
 from reluc_core.compose.cells import Cells, gradient
-from reluc_core.compose.relax import Form, Relaxation
+from reluc_core.compose.relax import Form, Kink, Relaxation
+from reluc_core.compress.bound import WORK_A_SECOND, can_enclose, pair_distance
 from reluc_core.domain import Box
 from reluc_core.errors import RelucError
 from reluc_core.ir.evaluate import evaluate
@@ -20,7 +21,7 @@ from reluc_core.progress import task
 from reluc_core.proof.enclose import enclose
 from reluc_core.proof.interval import Interval
 from reluc_core.proof.probes import box_probes
-from reluc_core.targets.expr import Expr
+from reluc_core.targets.expr import Expr, nodes
 from reluc_core.targets.values import evaluate_expr
 
 # Without a tolerance, the search ends when its two bounds are this close, or within rounding.
@@ -30,6 +31,10 @@ _ROUNDING_ULPS = 2**16
 _NUMBERS_A_BATCH = 2**19
 # The search gives up before its open cells take more than about 400 MB.
 _MOST_NUMBERS = 5 * 10**7
+_KINKED = {"max", "min", "abs", "relu"}
+_ARITHMETIC = {"var", "const", "pi", "e", "add", "sub", "neg", "mul", "div"}
+# Kinks that cancel do so on the first few cells, if at all.
+_JOINT_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,10 @@ def box_distance(
     deadline = time.monotonic() + seconds
     gap, whole = _Gap(graph, other, variables), Cells.grid(box, 1)
     gap.probe(box_probes(box, "float64").T)
+    if isinstance(other, Expr):
+        goal = gap.attained + gap.noise if tol is None else tol
+        if (joint := _joint_bound(graph, other, tuple(variables), box, goal, seconds)) <= goal:
+            return BoxDistance(float(joint), gap.attained, gap.worst_x)
     queue, cells, settled = _Queue(), whole, 0.0
     with task("dividing the box") as progress:
         while True:
@@ -74,6 +83,29 @@ def box_distance(
             cells = queue.pop(gap.batch // 2).halved(whole)
             while 2 * len(cells) <= gap.batch // 8:
                 cells = cells.halved(whole)
+
+
+def _joint_bound(
+    graph: Graph, expr: Expr, names: tuple[str, ...], box: Box, goal: float, seconds: float
+) -> float:
+    """A bound on the distance to a piecewise-linear formula, in which kinks that both have cancel.
+
+    Bounded apart, they leave a gap along the whole kink that only closes with the cells' size.
+    """
+    ops = {node.op for node in nodes(expr)}
+    if not (
+        ops & _KINKED and ops <= _KINKED | _ARITHMETIC and graph.is_relu and can_enclose(graph)
+    ):
+        return math.inf
+    from reluc_core.compose.linking import link
+    from reluc_core.compose.plan import plan
+
+    job = plan(expr, names, box, "float64")
+    choice = job.roughly()
+    if (room := goal - float(choice.bounds[0])) < 0:
+        return math.inf
+    work = WORK_A_SECOND * min(seconds / 2, _JOINT_SECONDS)
+    return goal - room + pair_distance(link(job, choice, "float64").chain, graph, box, room, work)
 
 
 class _Queue:
@@ -119,9 +151,11 @@ class _Gap:
     def bound(self, cells: Cells) -> Floats:
         """A bound on each cell. The corners where the bounds come from are tried as well."""
         with np.errstate(all="ignore"):
-            form = self._form(cells)
+            form, down, up = self._form(cells)
             sizes = np.abs(form.terms[:, 0]) + form.reach
-            upper = np.fmin(sizes.max(axis=0), np.inf)
+            above = form.terms[:, 0] - down.tightened(form)
+            below = -form.terms[:, 0] - up.tightened(Form(-form.terms, form.slack))
+            upper = np.fmin((np.maximum(above, below) + form.reach).max(axis=0), np.inf)
             top = np.argsort(-upper)[: max(4, len(cells) // 8)]
             terms = form.terms[np.argmax(sizes[:, top], axis=0), :, top].T
         upwards = (terms[1:] > 0) == (terms[0] > 0)
@@ -143,19 +177,21 @@ class _Gap:
         if gaps[k] > self._seen or not self.worst_x:
             point = points[:, k : k + 1]
             with np.errstate(all="ignore"):
-                form = self._form(Cells(point, point))
+                form, _, _ = self._form(Cells(point, point))
                 least = np.fmax(np.abs(form.terms[:, 0]) - form.reach, 0).max()
             self._seen, self.attained = gaps[k], float(least)
             self.worst_x = tuple(point[:, 0].tolist())
             self.noise = max(self.noise, _ROUNDING_ULPS * epsilon("float64") * np.abs(values).max())
 
-    def _form(self, cells: Cells) -> Form:
-        ours, *others = (relaxation.outputs(cells) for relaxation in self._relaxations)
-        theirs = self._formula(self._other, cells) if isinstance(self._other, Expr) else others[0]
+    def _form(self, cells: Cells) -> tuple[Form, Kink, Kink]:
+        (ours, down, up), *others = (each.outputs(cells) for each in self._relaxations)
+        theirs = (
+            others[0][0] if isinstance(self._other, Graph) else self._formula(self._other, cells)
+        )
         fuzz = np.abs(ours.terms).sum(axis=1) + np.abs(theirs.terms).sum(axis=1)
         slack = ours.slack + theirs.slack
         fuzz = (len(cells.low) + 4) * epsilon("float64") * (fuzz + slack)
-        return Form(ours.terms - theirs.terms, slack + fuzz)
+        return Form(ours.terms - theirs.terms, slack + fuzz), down, up
 
     def _formula(self, expr: Expr, cells: Cells) -> Form:
         """The mean-value form, or where that is looser (as at an infinite slope) a constant."""

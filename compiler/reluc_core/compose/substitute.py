@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc_core.arrays import Floats
-from reluc_core.compose.assemble import Choice, Job
 from reluc_core.compose.fitted import FitMenu, Fitted, Ladder
+from reluc_core.compose.job import Choice, Job
+from reluc_core.compose.linking import link
 from reluc_core.compose.menu import TooFine
-from reluc_core.compose.propagate import cell_ranges, storage_moves
+from reluc_core.compose.propagate import cell_ranges
 from reluc_core.domain import Box, Domain
 from reluc_core.errors import RelucError
 from reluc_core.fit.result import Constraints
@@ -40,8 +41,9 @@ class Replaced(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Substituted:
     graph: Graph  # a plain chain, its weights rounded to the dtype
-    bounds: Floats  # for each output, in exact arithmetic, for the weights before rounding
-    stored: Floats  # what that rounding adds; infinite if the box leaves a sum unbounded
+    unrounded: Graph
+    bounds: Floats  # for each output of `unrounded`, in exact arithmetic
+    stored: Floats  # what rounding the weights adds; infinite if the box leaves a sum unbounded
     parts: tuple[Replaced, ...]
 
 
@@ -106,7 +108,7 @@ def _menus(graph: Graph, ranges: Interval, dtype: str) -> dict[int, FitMenu]:
 
 
 def _finished(job: Job, choice: Choice, dtype: str) -> Substituted:
-    chain = job.chain(choice)
+    chain, stored = link(job, choice, dtype)
     parts = tuple(
         Replaced(
             layer,
@@ -119,5 +121,4 @@ def _finished(job: Job, choice: Choice, dtype: str) -> Substituted:
         for layer, fitted in choice.replacements.items()
         if isinstance(fitted, Fitted)
     )
-    stored = storage_moves(chain, job.box, dtype)
-    return Substituted(chain.stored_as(dtype), choice.bounds, stored, parts)
+    return Substituted(chain.stored_as(dtype), chain, choice.bounds, stored, parts)

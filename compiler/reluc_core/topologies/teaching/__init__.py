@@ -1,1 +1,1 @@
-"""The lecture's constructions: bumps, Barron's sampled layer and the one-neuron residual network."""
+"""The lecture's constructions: bumps, Barron's sampled layer and a one-neuron ResNet."""

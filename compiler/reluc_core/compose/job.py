@@ -1,4 +1,4 @@
-"""Choosing a replacement for each smooth layer, and putting them together as one chain."""
+"""Choosing a replacement for each smooth layer of a graph, within a bound on its outputs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,15 +12,11 @@ from reluc_core.compose.propagate import Sensitivity, sensitivity
 from reluc_core.compose.share import choose, share
 from reluc_core.domain import Box
 from reluc_core.errors import RelucError
-from reluc_core.ir.build import Affine, Builder, stack
-from reluc_core.ir.graph import Graph, Layer
-from reluc_core.passes.fold import fuse
-from reluc_core.passes.schedule import schedule
+from reluc_core.ir.graph import Graph
 from reluc_core.proof.interval import Interval
 
-BUILD_ULPS = 256
-"""Allowed for in each sum and value, for the float64 arithmetic that works the weights out."""
-
+# Allowed for in each sum, for the float64 arithmetic that folds constants and works weights out.
+_BUILD_ULPS = 256
 # Estimates turn into real fits as they are chosen; a few rounds settle them.
 _FREE_ROUNDS = 6
 _MOST_ROUNDS = 40
@@ -53,24 +49,28 @@ class Job:
         inputs = np.abs(self.box).max(axis=1) if self.box else np.full(self.graph.inputs, np.inf)
         self._sizes = np.nan_to_num(np.concatenate([inputs, sizes]), posinf=0)
 
-    def _units(self, layer: int) -> slice:
+    def units(self, layer: int) -> slice:
         return slice(*(self.graph.starts[layer + 1 : layer + 3] - self.graph.inputs))
 
-    def judge(self, replacements: dict[int, Replacement]) -> Choice:
-        """Bound the outputs with these replacements in place."""
+    def judge(self, replacements: dict[int, Replacement], nudges: Floats | float = 0.0) -> Choice:
+        """Bound the outputs with these replacements in place, and each sum moved by its nudge."""
         errors, sizes = np.zeros(len(self.ranges.low)), self._sizes.copy()
         for layer, replacement in replacements.items():
-            errors[self._units(layer)] = replacement.errors
-            sizes[self.graph.inputs :][self._units(layer)] = replacement.size
-        nudges = abs(self.graph.weight) @ sizes + np.abs(self.graph.bias)
-        nudges *= BUILD_ULPS * epsilon("float64")
+            errors[self.units(layer)] = replacement.errors
+            sizes[self.graph.inputs :][self.units(layer)] = replacement.size
+        terms = abs(self.graph.weight) @ sizes + np.abs(self.graph.bias)
+        nudges = nudges + _BUILD_ULPS * epsilon("float64") * terms
         slopes = {layer: replacement.slopes for layer, replacement in replacements.items()}
         found = sensitivity(self.graph, self.ranges, errors, nudges, slopes)
         return Choice(replacements, found, found.moves(errors, nudges))
 
+    def roughly(self) -> Choice:
+        """A first choice, which is exact where the activations are piecewise linear."""
+        return self.judge({layer: menu.rough() for layer, menu in self.menus.items()})
+
     def cheapest(self, budget: float) -> Choice:
         """The replacements of fewest neurons that keep every output within the budget."""
-        current = self.judge({layer: menu.rough() for layer, menu in self.menus.items()})
+        current = self.roughly()
         tried, aim, seen = [current], budget, set()
         for round_ in range(_MOST_ROUNDS if self.menus else 0):
             sizes = self._sizes_within(current, aim)
@@ -90,7 +90,7 @@ class Job:
     def _sizes_within(self, current: Choice, budget: float) -> dict[int, Indices]:
         """The sizes that would be best if the slopes stayed as they are."""
         to_values = current.sensitivity.to_values
-        gains = np.concatenate([to_values[..., self._units(k)] for k in self.menus], axis=-1)
+        gains = np.concatenate([to_values[..., self.units(k)] for k in self.menus], axis=-1)
         gains = gains.reshape(-1, gains.shape[-1])
         if not np.isfinite(gains).all():
             raise RelucError("an activation's slope has no bound on this box; give a smaller one")
@@ -108,26 +108,6 @@ class Job:
             layer: offer.sizes[np.minimum(pick, len(offer.sizes) - 1)]
             for layer, offer, pick in zip(self.menus, offers, picks, strict=True)
         }
-
-    def chain(self, choice: Choice) -> Graph:
-        """The graph with the replacements in place, as a plain chain that holds on the box."""
-        builder = Builder(self.graph.inputs)
-        blocks = [builder.input]
-        for k, layer in enumerate(self.graph.layers[:-1]):
-            sums = _sums(layer, blocks)
-            if k in choice.replacements:
-                part = choice.replacements[k].graph(choice.sensitivity.drift[self._units(k)])
-                inner = [builder.layer(sums, "linear")]
-                for step in part.layers:
-                    inner.append(builder.layer(_sums(step, inner), step.activation))
-                blocks.append(inner[-1])
-            else:
-                blocks.append(builder.layer(sums, layer.activation))
-        return schedule(fuse(builder.finish(_sums(self.graph.layers[-1], blocks))), self.box)
-
-
-def _sums(layer: Layer, blocks: list[Affine]) -> Affine:
-    return stack([blocks[source] for source in layer.sources]).map(layer.weight, layer.bias)
 
 
 def _tables(offers: list[Offer]) -> tuple[Floats, Floats]:
