@@ -1,5 +1,6 @@
 """A target as the corridor fitter sees it: caught between two polylines on one grid."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
@@ -41,30 +42,38 @@ class Band:
     resolution: float  # a smaller error would be mostly rounding
     exact: bool = False  # whether it is so thin that even rounding would show in the error
 
-    def error_of(self, shape: Polyline, relative: bool) -> float:
-        """A bound on the distance from the target to a shape that follows the same tails."""
+    def error_of(self, shape: Polyline, relative: bool, tol: float = math.inf) -> float:
+        """A bound on the distance from the target to a shape that follows the same tails.
+
+        It leaves room for the rounding in evaluating them, unless that is all the error there is
+        or is what would miss `tol`: then an exact band is compared in rational arithmetic.
+        """
         x, fitted, low, high, doubt = self.compared(shape)
         if relative:
             gaps = [(np.abs(fitted - side) + doubt) / np.abs(side) for side in (low, high)]
             return float(np.max(gaps)) * (1 + ROUNDING)
         gap = np.maximum(high - fitted, fitted - low)
         bound = (gap + doubt) * (1 + ROUNDING)
-        worst = np.flatnonzero(bound >= np.max(gap - doubt))
-        if self.exact and len(worst) <= _MOST_EXACT_POINTS:
-            return round_up(self._exact_gap(shape, np.unique(x[worst])))
-        return float(bound.max())
+        error = float(bound.max())
+        if self.exact and (error > tol or error < 4 * self.resolution):
+            worst = np.unique(x[bound >= np.max(gap - doubt)])
+            if len(worst) <= _MOST_EXACT_POINTS:
+                return round_up(self._exact_gap(shape, worst))
+        return error
 
     def compared(self, shape: Polyline) -> tuple[Floats, Floats, Floats, Floats, Floats]:
         """Wherever either bends: x, the shape, `low`, `high`, and a bound on their rounding."""
         knots = shape.knots
         cells = np.minimum(np.searchsorted(self.x, knots, "right"), len(self.x) - 1)
         low, high = (np.interp(knots, self.x, side) for side in (self.low, self.high))
-        knot_doubt = sum(
-            np.abs(side[at]) for side in (self.low, self.high) for at in (cells - 1, cells)
-        )
+        sides = np.array([side[at] for side in (self.low, self.high) for at in (cells - 1, cells)])
+        knot_doubt = np.abs(sides).sum(axis=0)
         size = np.abs(np.concatenate([shape.values[:1], shape.values, shape.values[-1:]]))
         fitted = shape(self.x)
         doubt = np.interp(self.x, knots, np.maximum(size[:-2], size[2:])) + np.abs(fitted)
+        vertices = np.where(self.x[cells] == knots, cells, cells - 1)
+        shared = self.x[vertices] == knots
+        knot_doubt[shared] = doubt[vertices[shared]] = 0  # nothing is interpolated there
         return (
             np.concatenate([self.x, knots]),
             np.concatenate([fitted, shape.values]),
@@ -98,18 +107,3 @@ def exact_value(shape: Polyline, place: float | Fraction) -> Fraction:
 def round_up(value: Fraction) -> float:
     nearest = float(value)
     return nearest if nearest >= value else float(np.nextafter(nearest, np.inf))
-
-
-def demand(x: Floats, y: Floats, relative: bool) -> Floats:
-    """Each inner sample's share of ∫√|f''| / 4, which is about pieces * √error (Theorem 2)."""
-    widths = x[1:] - x[:-1]
-    rises = y[1:] - y[:-1]
-    spans = (widths[1:] + widths[:-1]) / 2
-    bulge = np.abs(rises[1:] * (spans / widths[1:]) - rises[:-1] * (spans / widths[:-1]))
-    return np.sqrt(bulge / np.abs(y[1:-1]) if relative else bulge) / 4
-
-
-def likely_error(x: Floats, y: Floats, relative: bool, pieces: int) -> float:
-    """A first guess, from samples, at the least error of that many pieces."""
-    of_a_constant = 1.0 if relative else float(y.max() / 2 - y.min() / 2)
-    return min(float((demand(x, y, relative).sum() / pieces) ** 2), of_a_constant)

@@ -13,7 +13,8 @@ import numpy as np
 from reluc_core.arrays import Floats
 from reluc_core.domain import Domain
 from reluc_core.fit import refusals
-from reluc_core.fit.band import EPS, ROUNDING, demand
+from reluc_core.fit.band import EPS, ROUNDING
+from reluc_core.fit.estimates import demand
 from reluc_core.fit.result import Constraints, Fit
 from reluc_core.limits import MAX_PIECES
 from reluc_core.proof.curvature import Curvature
@@ -22,11 +23,16 @@ from reluc_core.targets.enclosed import Enclosed
 
 _PILOT_POINTS = 513
 _MOST_ROUNDS = 60
+# Rounds that may gain next to nothing before a kink is taken to be the cause.
+_PATIENCE = 6
+_SLIGHT = 1e-4  # a share of a depth or a width that only rounding is left to explain
 _MOST_BISECTIONS = 60
+# After a Newton step this small, what is left of the error in a depth is about its cube.
+_LAST_STEP = 1e-6
 # Depths this many times their rounding are still worth having.
 _LEAST_DEPTH = 16
 # Newton's method takes over once the depths are within this factor of each other.
-_NEAR_EQUAL = 2.0
+_NEAR_EQUAL = 1000
 # Bounds further apart than this, and than rounding explains, mean that f has kinks or flats.
 _TIGHT = 1.0005
 
@@ -55,20 +61,15 @@ class Convex:
     def best(self, pieces: int) -> Fit | None:
         """The optimal fit; None if equal errors could not be reached."""
         pieces = min(pieces, self._most_useful)
-        knots, shares = self._first_knots(pieces), np.full(pieces, 0.5)
-        spread = math.inf
-        for _ in range(_MOST_ROUNDS):
-            values, slopes, _ = self._derivatives(knots)
-            chords = self.chords(knots[:-1], knots[1:], values[:-1], values[1:], shares)
-            depths, shares = chords.depths, chords.shares
-            last, spread = spread, depths.max() - depths.min()
-            stalled = last / 1.1 < spread < (_TIGHT - 1) / 10 * depths.max()
-            if stalled or not spread > chords.noise.max():
-                break
-            knots = _levelled(knots, slopes, chords)
-            if not (knots[1:] > knots[:-1]).all():
-                return None
-        fit = self.certified(knots, chords)
+        chords = self._levelled(self._first_knots(pieces))
+        knots = np.append(chords.left, chords.right[-1])
+        # The optimum is unique, so that of a symmetric f is symmetric: remove what rounding added.
+        skew = ((knots - knots[0]) - (knots[-1] - knots[::-1])) / 2
+        if skew.any() and (np.abs(skew[1:]) < _SLIGHT * (chords.right - chords.left)).all():
+            mirrored = self._chords_between(knots - skew, chords.shares)[0]
+            if np.ptp(mirrored.depths) <= np.ptp(chords.depths) + 2 * chords.noise.max():
+                chords = mirrored
+        fit = self.certified(chords)
         blur = _LEAST_DEPTH * chords.noise.max()
         return fit if fit.error <= _TIGHT * fit.lower_bound + blur else None
 
@@ -109,23 +110,46 @@ class Convex:
             x = left + shares * widths
             y, first, second = self._derivatives(x)
             tilt = (first - slopes) * widths
-            step = tilt / (second * widths * widths)
-            depths = y_left + slopes * (x - left) - y
-            if ((np.abs(tilt) <= noise) | (np.fmin(np.abs(step), most - least) <= finest)).all():
-                break
+            step = np.where(np.abs(tilt) > noise, tilt / (second * widths * widths), 0)
             least, most = np.where(tilt < 0, shares, least), np.where(tilt > 0, shares, most)
-            inside = (least <= shares - step) & (shares - step <= most) & (step != 0)
-            shares = np.where(
-                inside | (tilt == 0), shares - np.nan_to_num(step), (least + most) / 2
-            )
-        return Chords(left, right, slopes, shares, np.maximum(depths, 0), noise + EPS * depths)
+            close = np.abs(step) <= _LAST_STEP * np.minimum(shares, 1 - shares) + finest
+            aimed = shares - step
+            shares = np.where(close | ((least < aimed) & (aimed < most)), aimed, (least + most) / 2)
+            if (close | (most - least <= finest)).all():
+                break
+        depths = y_left + slopes * (x - left) - y + np.where(close, tilt * step / 2, 0)
+        return Chords(left, right, slopes, shares, np.maximum(depths, 0), noise + finest * depths)
+
+    def _levelled(self, knots: Floats) -> Chords:
+        """Move the knots until the depths are equal, or come no nearer."""
+        chords, slopes = self._chords_between(knots, np.full(len(knots) - 1, 0.5))
+        narrowest, idle = math.inf, 0
+        for _ in range(_MOST_ROUNDS):
+            deepest = chords.depths.max()
+            spread = deepest - chords.depths.min()
+            idle = idle + 1 if spread > narrowest / 1.1 else 0
+            narrowest = min(spread, narrowest)
+            patience = 1 if spread < _SLIGHT * deepest else _PATIENCE
+            if idle > patience or not spread > chords.noise.max():
+                break
+            knots = _moved(knots, slopes, chords)
+            if not (knots[1:] > knots[:-1]).all():
+                break
+            chords, slopes = self._chords_between(knots, chords.shares)
+        return chords
+
+    def _chords_between(self, knots: Floats, shares: Floats) -> tuple[Chords, Floats]:
+        """The chords, and f' at the knots."""
+        y, slopes, _ = self._derivatives(knots)
+        return self.chords(knots[:-1], knots[1:], y[:-1], y[1:], shares), slopes
 
     def values(self, x: Floats) -> Floats:
         return self._sign * self.target(x)
 
-    def certified(self, knots: Floats, chords: Chords) -> Fit:
+    def certified(self, chords: Chords) -> Fit:
         """The chords, all moved by one amount, with proved bounds."""
         sign, side = self._sign, self.rules.side
+        knots = np.append(chords.left, chords.right[-1])
         values, deepest = self.values(knots), chords.left + chords.shares * np.diff(knots)
         jet = self.target.jet(Interval.of(deepest))
         widths = Interval.of(knots[1:]) - knots[:-1]
@@ -202,13 +226,17 @@ def _divided(x: Floats, running: Floats, pieces: int) -> Floats:
     return knots
 
 
-def _levelled(knots: Floats, slopes: Floats, chords: Chords) -> Floats:
+def _moved(knots: Floats, slopes: Floats, chords: Chords) -> Floats:
     """Knots whose depths are nearer equal. √depth is about proportional to a piece's width."""
     roots = np.sqrt(chords.depths)
     if chords.depths.max() < _NEAR_EQUAL * chords.depths.min():
-        moved = knots + _newton_steps(slopes, chords, roots)
-        if (moved[1:] > moved[:-1]).all():
-            return moved
+        steps, widths = _newton_steps(slopes, chords, roots), np.diff(knots)
+        growth = np.diff(steps) / widths
+        if np.abs(growth).max() < 0.1:
+            return knots + steps
+        # Long steps are taken in the logarithm of each width, which cannot reorder the knots.
+        running = np.append(0, np.cumsum(widths * np.exp(np.clip(growth, -3, 1))))
+        return np.interp(running, (0, running[-1]), knots[[0, -1]])
     return _divided(knots, np.append(0, np.cumsum(roots)), len(roots))
 
 

@@ -10,10 +10,13 @@ from typing import NamedTuple
 from reluc_core.domain import Domain
 from reluc_core.fit.band import exact_value, round_up
 from reluc_core.polyline import Polyline
+from reluc_core.proof.distance import distance
+from reluc_core.proof.promise import tail_rate
 from reluc_core.targets.calculus import expanded
-from reluc_core.targets.expr import Expr, nodes
+from reluc_core.targets.expr import Expr, X, constant, nodes, substitute
 from reluc_core.targets.formula import Formula
 from reluc_core.targets.table import Table
+from reluc_core.targets.values import evaluate_expr
 
 # Nested folds double the pieces each time, and rationals are slow: past this the corridor is quicker.
 _MOST_WORK = 20_000
@@ -83,8 +86,16 @@ _KNOWN = {"var", "const", *_LINEAR, *_CHOOSING}
 def as_table(formula: Formula, domain: Domain) -> Table | None:
     """The formula's own pieces on the domain, if it is continuous and piecewise linear there."""
     order = nodes(expanded(formula.expr))
-    if any(node.op not in _KNOWN for node in order):
-        return None
+    varying = {X}
+    for node in order:
+        if varying.intersection(node.args):
+            if node.op not in _KNOWN:
+                return None
+            varying.add(node)
+    irrational = [node for node in order if node.op not in _KNOWN]
+    if irrational:
+        nearest = {node: constant(float(evaluate_expr(node, {}))) for node in irrational}
+        order = nodes(substitute(order[-1], nearest))
     start, stop = (end if math.isinf(end) else Fraction(end) for end in domain)
     made: dict[Expr, Pieces] = {}
     work = 0
@@ -93,9 +104,12 @@ def as_table(formula: Formula, domain: Domain) -> Table | None:
             made[node] = _apply(node, [made[arg] for arg in node.args], start, stop)
             if (work := work + len(made[node])) > _MOST_WORK:
                 return None
-        return _rounded(made[order[-1]], stop, formula.label, domain)
+        shape, slack = _rounded(made[order[-1]], stop, domain)
     except (_Curved, ArithmeticError, ValueError):
         return None
+    if irrational:
+        slack = distance(formula, shape, domain, tail_rate=tail_rate("float64")).upper
+    return Table(shape, shape, domain, formula.label, "formula", slack)
 
 
 def _apply(node: Expr, args: list[Pieces], start: Place, stop: Place) -> Pieces:
@@ -129,7 +143,7 @@ def _choose(test: _Line, above: _Line, below: _Line, left: Place, right: Place) 
     return [(left, after if root <= left else before)]
 
 
-def _rounded(pieces: Pieces, stop: Place, label: str, domain: Domain) -> Table:
+def _rounded(pieces: Pieces, stop: Place, domain: Domain) -> tuple[Polyline, float]:
     """The nearest polyline in float64, with a bound on how far that is."""
     for (_, before), (place, after) in pairwise(pieces):
         if before.at(Fraction(place)) != after.at(Fraction(place)):
@@ -148,4 +162,4 @@ def _rounded(pieces: Pieces, stop: Place, label: str, domain: Domain) -> Table:
     for outward, slope, end in zip((-1, 1), slopes, shape.values[[0, -1]], strict=True):
         if outward * slope * Fraction(end) < 0:
             slack += abs((Fraction(float(slope)) - slope) * Fraction(end) / slope)
-    return Table(shape, shape, domain, label, "formula", round_up(slack))
+    return shape, round_up(slack)

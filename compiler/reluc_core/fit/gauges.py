@@ -1,5 +1,6 @@
 """What the grid asks of a target: bounds at points, over cells and along tails."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
@@ -9,10 +10,11 @@ import numpy as np
 from reluc_core.arrays import Floats
 from reluc_core.domain import Domain
 from reluc_core.fit import refusals
-from reluc_core.fit.band import ROUNDING
+from reluc_core.fit.band import EPS
 from reluc_core.proof.asymptotes import require_asymptote, tail_gap
 from reluc_core.proof.promise import tail_rate
 from reluc_core.proof.sag import sag
+from reluc_core.targets.base import Target
 from reluc_core.targets.enclosed import Enclosed
 from reluc_core.targets.sampled import Sampled
 
@@ -20,6 +22,9 @@ Pair = tuple[float, float]
 
 
 class Gauge(Protocol):
+    @property
+    def target(self) -> Target: ...
+
     def first_grid(self, span: Domain) -> Floats:
         """Points of the span to start from, in any order."""
 
@@ -61,6 +66,8 @@ class Prover:
         return tail_gap(self.target, direction, start, *line, rate=tail_rate("float64"))
 
 
+# What a few operations in float64 usually lose; a coarser result is only rounded once more.
+_ARITHMETIC = 16 * EPS
 # Near the middle of a cell, but at no simple fraction, which a periodic function could hide from.
 _PROBE = 0.4801
 # A kink anywhere in a cell strays at most this many times as far as the probe shows.
@@ -68,6 +75,7 @@ _KINK = 1 / _PROBE
 # Distances out along a tail, 1 to 1e60, at no multiple of a simple period.
 _FAR = 1.07 ** np.arange(2048)
 _SETTLED = 24  # an asymptote must hold over this many of them: five times as far
+_SECANT_ULPS = 32  # the rounding in a slope taken from the last few
 _CONVERGED = 1e-5  # and to this share of f's size: noise hides a slow, sloped tail sooner
 
 
@@ -85,7 +93,7 @@ class Sampler:
 
     def points(self, x: Floats, within: float) -> tuple[Floats, Floats, Floats]:
         values = self._finite(x)
-        blur = 2 * self.target.epsilon * np.abs(values)
+        blur = max(2 * self.target.epsilon, _ARITHMETIC) * np.abs(values)
         return values, values - blur, values + blur
 
     def sag(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
@@ -130,8 +138,12 @@ class Sampler:
             raise refusals.no_asymptote(self.target.label, direction)
         x, y = x[:stop], y[:stop]
         slope = (y[-1] - y[-_SETTLED // 2]) / (x[-1] - x[-_SETTLED // 2])
-        slope = float(f"{slope:.13g}") if abs(slope * x[-1]) > 1e-3 * abs(y[-1]) else 0.0
-        noise = max(1e-12 * bool(slope), 4 * self.target.epsilon, ROUNDING) * np.abs(y)
+        rounding = _SECANT_ULPS * self.target.epsilon
+        if abs(slope * x[-1]) < 1e-3 * abs(y[-1]):
+            slope = 0.0
+        elif math.isclose(plain := float(f"{slope:.6g}"), slope, rel_tol=rounding):
+            slope = plain
+        noise = (rounding if slope else 4 * self.target.epsilon) * np.abs(y)
         gaps = y - slope * x
         # How far the gap strays from each point on, with that point's own noise.
         highest = np.fmax.accumulate((gaps - noise)[::-1])[::-1]

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from reluc_core.arrays import Floats, Indices
+from reluc_core.arrays import Floats, Indices, Mask
 from reluc_core.domain import Domain
 from reluc_core.fit import refusals
-from reluc_core.fit.band import EPS, ROUNDING, Band, Tail, demand, likely_error
+from reluc_core.fit.band import EPS, ROUNDING, Band, Tail
+from reluc_core.fit.estimates import demand, likely_error, likely_pieces
 from reluc_core.fit.gauges import Gauge
 from reluc_core.fit.result import Constraints
-from reluc_core.fit.walls import THINNEST
+from reluc_core.fit.walls import THINNEST, gates
 from reluc_core.limits import MAX_PIECES
 
 THICKNESS = 4e-4
@@ -19,11 +20,13 @@ THICKNESS = 4e-4
 _CHEAP_CELLS, _MOST_THINNING = 1000, 256
 _MOST_SPLITS = 64  # of one cell in one round, since the bounds on a wide cell exaggerate
 _MOST_ROUNDS = 400  # enough to close in on zero from 1e300 to 1e-300
+_SMALL_GRID = 2**16  # past this, look ahead before growing
 _SPARE_CELLS, _CELLS_A_PIECE, _MOST_CELLS = 2**20, 300, 2**25
 # A tail that fades slowly is left this many times thicker than a cell. That costs nothing unless
 # the last knot lies as far out, and thinning it could take a million oscillations.
 _NEAR, _THICK_TAIL = 64.0, 128
 _FARTHEST = 1e150
+_SECANT = 1e-5  # a step, as a share of the span, that gives a slope to about its square
 
 
 class Grid:
@@ -34,16 +37,18 @@ class Grid:
         self.goal = math.inf
         ends = zip((-1, 1), domain, strict=True)
         self.lines = {side: gauge.asymptote(side) for side, end in ends if math.isinf(end)}
+        for side, line in self.lines.items():
+            if rules.relative and line == (0, 0):
+                raise refusals.zero(side * math.inf)
         needed = [abs(place) for place in (*domain, *rules.through) if math.isfinite(place)]
         start = 2.0 ** math.ceil(math.log2(max([4.0, *needed])) + 1)
         span = Domain(*(math.copysign(start, end) if math.isinf(end) else end for end in domain))
-        # Cells that halve towards a forced point let a piece touch f there without crossing it.
-        steps = (span.high - span.low) * 0.5 ** np.arange(8, 56, 1 if rules.side else 47)
-        forced = np.add.outer(rules.through, np.concatenate([-steps, [0], steps]))
+        forced = np.append(rules.through, gates(rules.through, span.high - span.low))
         x = np.unique(np.clip(np.append(gauge.first_grid(span), forced), *span))
         self.size = float(np.abs(gauge.points(x[:: len(x) // 8 + 1], math.inf)[0]).max())
         self.points = self._points(x)
         self.sags = self._sags(self.points[:, :-1], self.points[:, 1:])
+        self.tangents = self._tangents(span) if rules.side and rules.through else None
 
     def refine(self, pieces: int | None, tol: float | None, goal: float = math.inf) -> bool:
         """Thin the band to suit the request, and to `goal`. Returns whether anything changed."""
@@ -90,12 +95,12 @@ class Grid:
             slack = ROUNDING * (abs(slope * x[end]) + abs(intercept))
             low[end] = min(low[end], tail.value + least - slack)
             high[end] = max(high[end], tail.value + most + slack)
-            ends_at_zero = tail.slope * side * values[end] < 0 or tail == (0, 0)
-            if self.rules.relative and (ends_at_zero or low[end] <= 0 <= high[end]):
-                raise refusals.zero(-intercept / slope if slope else side * math.inf)
-        return Band(x, values, low, high, trough, crest, (tails[0], tails[1]), self._resolution())
+            if self.rules.relative and slope * side * values[end] < 0:
+                raise refusals.zero(-intercept / slope)
+        return Band(x, values, low, high, trough, crest, (tails[0], tails[1]), self.resolution())
 
-    def _resolution(self) -> float:
+    def resolution(self) -> float:
+        """The least error that is not mostly rounding."""
         _, values, low, high = self.points
         widths = high - low + ROUNDING * np.abs(values)
         if self.rules.relative:
@@ -108,7 +113,7 @@ class Grid:
         assert error is not None
         cheap = 2 * (float(demand(x, y, relative).sum()) / _CHEAP_CELLS) ** 2
         goal = THICKNESS * error
-        return max(min(goal, cheap), goal / _MOST_THINNING, self._resolution() / 16)
+        return max(min(goal, cheap), goal / _MOST_THINNING, self.resolution() / 4)
 
     def _thickness(self) -> tuple[Floats | float, Floats]:
         """What each cell's error is divided by, and its thickness so divided."""
@@ -134,8 +139,10 @@ class Grid:
         # The thickest go first: they may hide a spike, which would change the goal.
         thickest = thickness.max(where=np.isfinite(thickness), initial=0)
         excess = thickness / max(self.goal, thickest / _MOST_SPLITS**2)
-        if self.rules.keep_range and self.rules.side:
-            excess = np.where(self._hides_extreme() & (thickness > 0), np.inf, excess)
+        if self.rules.side:
+            excess = np.where(
+                self._touched() & (thickness > self.resolution() / 64), np.inf, excess
+            )
         wanted = excess > 1
         if not (count := np.count_nonzero(wanted)):
             return None
@@ -150,28 +157,45 @@ class Grid:
         ulps = np.spacing(np.maximum(-x[:-1], x[1:]))
         return (x[1:] - x[:-1]) / np.maximum(ulps, min(1e-290 * self.size, 1e-30))
 
-    def _hides_extreme(self) -> Floats:
-        """The cells where f may go past every value seen, on the side that the fit must clear."""
+    def _tangents(self, span: Domain) -> Floats:
+        """Rows of x, f and about f' at the forced points, in order."""
+        x = np.sort(self.rules.through)
+        step = np.maximum(_SECANT * (span.high - span.low), 4 * np.spacing(np.abs(x)))
+        around = np.clip([x - step, x, x + step], *span)
+        before, at, after = self._points(around.ravel())[1].reshape(around.shape)
+        return np.array([x, at, (after - before) / (around[2] - around[0])])
+
+    def _touched(self) -> Mask:
+        """The cells that are too thick for a fit on one side of f to touch it where it has to.
+
+        That is along the tangent at a forced point, which it may have to follow, and with `keep_range`
+        at f's extreme, which may hide in any cell that reaches past the values seen.
+        """
         above = self.rules.side == "above"
-        values = self.points[1] * (1 if above else -1)
-        reach = np.maximum(values[:-1], values[1:]) + self.sags[int(above)]
-        hides: Floats = reach > values.max() + THINNEST / 4 * np.abs(values).max()
-        return hides
+        x, values = self.points[0], self.points[1] * (1 if above else -1)
+        touched = np.zeros(len(x) - 1, dtype=bool)
+        if self.tangents is not None:
+            after = np.searchsorted(self.tangents[0], x)
+            for nearest in (after - 1, after):
+                place, value, slope = np.take(self.tangents, nearest, axis=1, mode="clip")
+                rise = slope * (x - place)
+                gap = np.abs(self.points[1] - value - rise) - 100 * _SECANT**2 * np.abs(rise)
+                touched |= np.minimum(gap[:-1], gap[1:]) < 2 * self.sags.sum(axis=0)
+        if self.rules.keep_range:
+            reach = np.maximum(values[:-1], values[1:]) + self.sags[int(above)]
+            touched |= reach > values.max() + THINNEST / 4 * np.abs(values).max()
+        return touched
 
     def _room(self, pieces: int | None, tol: float | None) -> int:
-        """The most cells worth having. Refuses a tolerance that is plainly out of reach."""
-        if pieces is None and tol is not None:
-            x, y = self.points[:2]
-            # Skipping samples hides noise, and capping their shares hides kinks.
-            step = 8 if len(x) > _SPARE_CELLS // 8 else 1
-            shares = demand(x[::step], y[::step], self.rules.relative)
-            if step > 1:
-                shares = np.minimum(shares, np.quantile(shares, 0.99))
-            pieces = math.ceil(min(shares.sum() / math.sqrt(tol), 1e18))
-            if step > 1 and pieces > 1.05 * MAX_PIECES:
+        """The most cells to have after this round. Refuses a tolerance plainly out of reach."""
+        cells = self.sags.shape[1]
+        if cells <= _SMALL_GRID:
+            return 2 * _SMALL_GRID
+        if tol is not None:
+            pieces = likely_pieces(self.gauge.target, self.points[0], tol, self.rules.relative)
+            if pieces > 1.05 * MAX_PIECES:
                 raise refusals.too_many(tol, pieces)
-        wanted = _SPARE_CELLS + _CELLS_A_PIECE * (pieces or 0)
-        return min(wanted, _MOST_CELLS, max(_SPARE_CELLS // 4, 16 * self.sags.shape[1]))
+        return min(_SPARE_CELLS + _CELLS_A_PIECE * (pieces or 0), _MOST_CELLS, 32 * cells)
 
     def _split(self, splits: Indices) -> None:
         parents = np.repeat(np.arange(len(splits)), splits)

@@ -73,11 +73,11 @@ def extend(
     hit_y: float,
     hull_x: Numbers,
     hull_y: Numbers,
-) -> tuple[int, float, int, float, float, float]:
+) -> tuple[int, float, int, float]:
     """The longest link across a window from roof vertex `touched` to a floor point before `k`.
 
     Returns the vertex that stops it, 1 if the floor does or -1 if the roof does, the vertex where
-    it last touched the other wall, and a point on it and its slope.
+    it last touched the other wall, and its slope.
     """
     floor_head = 0
     floor_end = push(hull_x, hull_y, floor_head, floor_head, hit_x, hit_y)
@@ -92,9 +92,9 @@ def extend(
         highest = hull_y[floor_head] + rising * (here - hull_x[floor_head])
         lowest = hull_y[roof_head] + falling * (here - hull_x[roof_head])
         if bottom > highest:
-            return k, 1.0, on_roof, hull_x[floor_head], hull_y[floor_head], rising
+            return k, 1.0, on_roof, rising
         if top > lowest:
-            return k, -1.0, on_floor, hull_x[roof_head], -hull_y[roof_head], -falling
+            return k, -1.0, on_floor, -falling
         # A vertex that cuts neither extreme line can never matter to this link.
         lowers, lifts = -top < highest, -bottom < lowest
         if lowers:
@@ -106,7 +106,7 @@ def extend(
             roof_end, on_roof = push(hull_x, hull_y, roof_head, roof_end, here, top), k
         k += 1
     # The last link has room to spare: the lowest line bends least and starts soonest.
-    return k, -1.0, on_floor, hull_x[roof_head], -hull_y[roof_head], -falling
+    return k, -1.0, on_floor, -falling
 
 
 def fewest_links(
@@ -135,9 +135,10 @@ def fewest_links(
             else:
                 wall, contact, point_y = -1.0, on_floor, low if stop < size else (low + high) / 2
         else:
-            stop, wall, contact, point_x, point_y, slope = extend(
+            stop, wall, contact, slope = extend(
                 x, floor, roof, touched, k, hit_x, hit_y, hull_x, hull_y
             )
+            point_x, point_y = x[contact], -roof[contact] if wall > 0 else floor[contact]
         done = stop == size and (math.isnan(right[0]) or (sliding and slope == right[0]))
         if stop == size and not done and not sliding:
             # The end link may be able to cross the window itself, and save this one.

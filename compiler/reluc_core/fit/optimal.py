@@ -57,7 +57,7 @@ def fit_target(
         if isinstance(table, Table):
             return _assembled(target, domain, *solve_table(table, domain, pieces, tol, constraints))
         if isinstance(target, Sampled):
-            found = _solve_on_grid(target, Sampler(target), domain, pieces, tol, constraints)
+            found = _solve_on_grid(Sampler(target), domain, pieces, tol, constraints)
             return _assembled(target, domain, *found)
         assert isinstance(target, Enclosed)
         return _fit_enclosed(target, domain, pieces, tol, constraints)
@@ -83,7 +83,7 @@ def _fit_enclosed(
     if not jumps and (convex := _as_convex(target, domain, rules)):
         fit = convex.best(pieces or 1) if tol is None else convex.fewest(tol)
     if fit is None:
-        found = _solve_on_grid(target, Prover(target), domain, pieces, tol, rules)
+        found = _solve_on_grid(Prover(target), domain, pieces, tol, rules)
         fit = _assembled(target, domain, *found)
     if jumps and tol is None:
         refuse_jump(target, domain, fit.error)
@@ -108,7 +108,6 @@ def _require_convex(target: Target, domain: Domain, rules: Constraints) -> Conve
 
 
 def _solve_on_grid(
-    target: Target,
     gauge: Gauge,
     domain: Domain,
     pieces: int | None,
@@ -116,7 +115,7 @@ def _solve_on_grid(
     rules: Constraints,
 ) -> tuple[Solution, Walls]:
     """Solve in a band, and again in a thinner one for as long as the bounds disagree."""
-    grid = Grid(gauge, domain, rules)
+    target, grid = gauge.target, Grid(gauge, domain, rules)
     grid.refine(pieces, tol)
     for passes_left in reversed(range(_MOST_PASSES)):
         _check_resolved(target, grid, tol or math.inf, tol)
@@ -134,6 +133,8 @@ def _check_resolved(target: Target, grid: Grid, error: float, tol: float | None)
     place, thickness, is_point = grid.thickest()
     if isinstance(target, Sampled) and is_point and thickness > _SMALL_JUMP * error:
         raise refusals.jump(place)
+    if tol is not None and tol < grid.resolution():
+        raise refusals.unresolvable(tol, grid.resolution())
     if thickness >= (tol or math.inf):
         raise refusals.too_rough(place, tol)
 

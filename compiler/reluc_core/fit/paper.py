@@ -40,7 +40,7 @@ def _algorithm_1(convex: Convex, pieces: int) -> Fit:
                 moved[i] = _balanced(convex, moved[i - 1], moved[i], moved[i + 1], step)
             after = _chords(convex, moved[:-1], moved[1:])
             if not np.ptp(after.depths) < np.ptp(chords.depths):
-                return convex.certified(knots, chords)
+                return convex.certified(chords)
             knots, chords = moved, after
 
 

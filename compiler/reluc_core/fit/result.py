@@ -81,7 +81,9 @@ class Fit:
         return self.polyline()
 
     def __call__(self, x: ArrayLike) -> Floats:
-        return self._clamped(x)
+        y = self._clamped(x)
+        # Interpolating towards a knot on the edge of the range can round past it.
+        return np.clip(y, *self.kept_range) if self.kept_range else y
 
     def __repr__(self) -> str:
         evidence = "proved" if self.proved else "sampled"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reluc_core.fit import refusals
-from reluc_core.fit.band import likely_error
 from reluc_core.fit.corridor import BLOCKED
+from reluc_core.fit.estimates import likely_error
 from reluc_core.fit.symmetry import Mirror
 from reluc_core.fit.walls import Walls
 from reluc_core.limits import MAX_PIECES
@@ -21,6 +21,7 @@ _FREE = 2e-4
 _ATTEMPTS = 12
 # Forced points can make the error far larger than f, but not without limit.
 _HOPELESS = 1e9
+_LEAP = math.log(100)  # the most that one step of the search changes the error
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,8 @@ class Solution:
     shape: Polyline  # an end piece on a tail has no end knot
     pieces: int
     error: float
-    lower_bound: float
+    lower_bound: float = 0.0
+    trespass: float = 0.0  # how far rounding may have put it on the wrong side of f
 
 
 def solve(
@@ -41,8 +43,8 @@ def solve(
         allowed = pieces or _fewest(walls, aim, goal)
         error = _least_error(walls, allowed, aim, min(precision, 0.1 / allowed))
         found = _best_path(walls, error, allowed, goal, mirror, precision)
-        if (trespass := walls.trespass(found.shape)) > 0:
-            walls = replace(walls, clearance=2 * (walls.clearance + trespass))
+        if found.trespass > 0:
+            walls = replace(walls, clearance=2 * (walls.clearance + found.trespass))
         elif found.error > goal:
             aim = min(aim - math.ulp(aim), error) - 2**attempt * (found.error - error)
         else:
@@ -90,8 +92,9 @@ def _least_error(walls: Walls, pieces: int | None, enough: float, precision: flo
             error = math.sqrt(short) * math.sqrt(enough)
         else:
             # The error goes as 1 / pieces² if f is smooth; if that falls short, overshoot.
-            error *= ((count + (0.5 if short else -0.5)) / allowed) ** boldness
-            boldness = min(1.5 * boldness, 16)
+            ratio = (count + (0.5 if short else -0.5)) / allowed
+            error *= math.exp(min(max(boldness * math.log(ratio), -_LEAP), _LEAP))
+            boldness *= 2
     return enough
 
 
@@ -108,17 +111,18 @@ def _best_path(
         count = min(count, tight)
     for corridor in corridors:
         if mirror and (twin := mirror.path(corridor, count)):
-            found = _measured(walls, twin, count)
+            found = _measured(walls, twin, count, goal)
             if found.error <= min(error * (1 + _FREE) + walls.band.resolution, goal):
                 return found
     shape = corridors[0].path(count)
     assert shape is not None
-    return _measured(walls, shape, count)
+    return _measured(walls, shape, count, goal)
 
 
-def _measured(walls: Walls, shape: Polyline, count: int) -> Solution:
-    shape = walls.settled(shape)
-    return Solution(shape, count, walls.band.error_of(shape, walls.rules.relative), 0.0)
+def _measured(walls: Walls, shape: Polyline, count: int, goal: float) -> Solution:
+    settled = walls.settled(shape)
+    error = walls.band.error_of(settled, walls.rules.relative, goal)
+    return Solution(settled, count, error, trespass=walls.trespass(shape))
 
 
 def _lower_bound(relaxed: Walls, pieces: int, error: float, precision: float) -> float:
@@ -128,5 +132,5 @@ def _lower_bound(relaxed: Walls, pieces: int, error: float, precision: float) ->
         bound = error * (1 - shortfall)
         if relaxed.corridor(bound).count(pieces) > pieces:
             return bound
-        shortfall *= 1.5 if shortfall > 1e-4 else 10
+        shortfall *= 1.5 if 1e-4 < shortfall < 2e-3 else 4
     return 0.0

@@ -11,14 +11,12 @@ from reluc_core.fit.band import ROUNDING, Band, Tail, exact_value, round_up
 from reluc_core.fit.result import Constraints
 from reluc_core.fit.search import Solution, solve
 from reluc_core.fit.symmetry import find_mirror
-from reluc_core.fit.walls import Walls
+from reluc_core.fit.walls import Walls, gates
 from reluc_core.polyline import Polyline
 from reluc_core.targets.table import Table
 
 # A short table is searched to the last digits, as each step costs next to nothing.
 _SHORT, _SHORT_PRECISION, _LONG_PRECISION = 2000, 1e-13, 1e-5
-# A forced point is a gate in the corridor, between two vertices this share of the span away.
-_GATE = 2.0**-44
 
 
 def solve_table(
@@ -75,8 +73,7 @@ def _added_vertices(knots: Floats, domain: Domain, through: tuple[float, ...]) -
         step = 2.0 ** math.ceil(math.log2(max(abs(first), 1)))
         first, last = first - step, last + step
         added = np.append(added, [first, last])
-    gate = np.maximum(_GATE * (last - first), np.spacing(np.abs(through)))
-    added = np.unique(np.clip(np.concatenate([added, through - gate, through + gate]), *domain))
+    added = np.unique(np.clip(np.append(added, gates(through, last - first)), *domain))
     is_knot = np.searchsorted(knots, added) < np.searchsorted(knots, added, "right")
     return added[~is_knot]
 
@@ -112,6 +109,8 @@ def _own_pieces(walls: Walls, most: int) -> Solution | None:
     ):
         return None
     error = band.error_of(shape, rules.relative)
-    if error > 4 * band.resolution or (rules.side and error > 0):
+    if error > 4 * band.resolution:
         return None
-    return Solution(shape, int(pieces), error, 0.0)
+    if rules.side and error > 0 and not (rules.through or rules.keep_range):
+        return None  # nothing pins the fit to f, so the corridor can clear even the rounding
+    return Solution(shape, int(pieces), error)

@@ -16,6 +16,13 @@ from reluc_core.polyline import Polyline
 
 # A band refined as far as float64 allows is still some tens of ulps thick.
 THINNEST = 16 * ROUNDING
+_GATE = 2.0**-44
+
+
+def gates(through: tuple[float, ...], span: float) -> Floats:
+    """Vertices just beside each forced point, so that it narrows the corridor nowhere else."""
+    gap = np.maximum(_GATE * span, np.spacing(np.abs(through)))
+    return np.append(through - gap, through + gap)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +42,10 @@ class Walls:
         if self.rules.through:
             at, (low, high) = self._pinned, self._pinned_range
             floor[at], ceiling[at] = np.maximum(floor[at], low), np.minimum(ceiling[at], high)
-        if self.rules.keep_range and not self.relaxed:
-            # f itself is in its range, so the band need not be cleared where it pokes out.
-            if self.rules.side == "above":
-                floor = np.minimum(floor, self.kept_range[1])
-            if self.rules.side == "below":
-                ceiling = np.maximum(ceiling, self.kept_range[0])
         left, right = (self._end(tail, error) for tail in self.band.tails)
         corridor = Corridor(self.band.x, floor, ceiling, left, right)
         if self.rules.keep_range:
-            corridor = corridor.within(*self.kept_range)
+            corridor = corridor.within(*self._levels)
         return corridor.monotone(self.direction) if self.rules.monotone else corridor
 
     def settled(self, shape: Polyline) -> Polyline:
@@ -61,12 +62,8 @@ class Walls:
         if self.rules.side is None:
             return 0.0
         _, fitted, low, high, doubt = self.band.compared(shape)
-        bottom, top = self.kept_range
-        if self.rules.side == "above":
-            wrong = np.minimum(high + doubt, top) - fitted
-        else:
-            wrong = fitted - np.maximum(low - doubt, bottom)
-        return max(float(wrong.max()), 0.0)
+        wrong = high - fitted if self.rules.side == "above" else fitted - low
+        return max(float((wrong + doubt).max()), 0.0)
 
     @cached_property
     def kept_range(self) -> tuple[float, float]:
@@ -94,6 +91,19 @@ class Walls:
         return bottom, top
 
     @cached_property
+    def _levels(self) -> tuple[float, float]:
+        """The kept range; with a side, wider by the rounding that it takes to clear f's extreme.
+
+        There the fit has to equal f, so it gets there when it is `settled`.
+        """
+        bottom, top = self.kept_range
+        if self.rules.side == "above" and not self.relaxed:
+            top = max(top, float((self.band.high + 2 * self._margin).max()))
+        if self.rules.side == "below" and not self.relaxed:
+            bottom = min(bottom, float((self.band.low - 2 * self._margin).min()))
+        return bottom, top
+
+    @cached_property
     def direction(self) -> int:
         """1 if f mostly rises, -1 if it mostly falls."""
         signs = {int(np.sign(tail.slope)) for tail in self.band.tails if tail} - {0}
@@ -111,28 +121,30 @@ class Walls:
         band = self.band
         if not self.relaxed:
             return band.low, band.high
-        blur = self._kernel_rounding
+        # The kernel decides as exact arithmetic would on walls that are off by this much.
+        size = np.abs(band.values)
+        blur = 2 * ROUNDING * (size if self.rules.relative else size.max())
         return band.trough + blur, band.crest - blur
 
-    @cached_property
-    def _kernel_rounding(self) -> Floats:
-        """The kernel decides as exact arithmetic would on walls that are off by this much."""
-        size = np.abs(self.band.values)
-        return 2 * ROUNDING * (size if self.rules.relative else np.full_like(size, size.max()))
+    def _absolute(self, error: float, value: Floats | float) -> Floats | float:
+        return error * abs(value) if self.rules.relative else error
 
     def _around(self, low: Floats, high: Floats, error: float) -> tuple[Floats, Floats]:
-        relative, side = self.rules.relative, self.rules.side
-        floor = high - (error * np.abs(high) if relative else error)
-        ceiling = low + (error * np.abs(low) if relative else error)
+        side = self.rules.side
+        floor, ceiling = high - self._absolute(error, high), low + self._absolute(error, low)
         if side == "above":
-            floor = high + self._margin
+            floor = high if self.relaxed else high + self._margin
         if side == "below":
-            ceiling = low - self._margin
+            ceiling = low if self.relaxed else low - self._margin
         return floor, ceiling
 
     @cached_property
-    def _margin(self) -> Floats | float:
-        return 0.0 if self.relaxed else 2 * self._kernel_rounding + self.clearance
+    def _margin(self) -> Floats:
+        """How far a fit on one side of f keeps from it."""
+        size = np.abs(self.band.values)
+        if not self.rules.relative:
+            size += np.quantile(size, 0.75)
+        return 2 * ROUNDING * size + self.clearance
 
     def _end(self, tail: Tail | None, error: float) -> End:
         if tail is None:
@@ -140,10 +152,9 @@ class Walls:
         # A band holds its tails' spread in its end vertices, but f is only sure to reach the limit.
         if not self.relaxed or (self.rules.relative and tail.slope):
             return tail.slope, -math.inf, math.inf
-        blur = 2 * ROUNDING * abs(tail.value) + self.band.resolution * (not self.rules.relative)
-        room = error * abs(tail.value) if self.rules.relative else error
+        blur, room = (self._absolute(e, tail.value) for e in (self.band.resolution, error))
         down, up = (blur + room * (self.rules.side != side) for side in ("above", "below"))
-        return tail.slope, tail.value - down, tail.value + up
+        return tail.slope, float(tail.value - down), float(tail.value + up)
 
     @cached_property
     def _pinned(self) -> Indices:
@@ -158,5 +169,7 @@ class Walls:
         if self.rules.side or self.relaxed:
             # What is left of the band's thickness when the target's own spread is taken off.
             doubt = (band.high - band.crest + band.trough - band.low)[at] / 2
-            give = doubt + 4 * self._kernel_rounding[at] + 2 * self.clearance
+            # A tangent there must also clear the margin further along, where f may be larger.
+            further = np.minimum(32 * self._margin[at], self._absolute(band.resolution, values))
+            give = doubt + 2 * self._margin[at] + further
         return values - give, values + give
