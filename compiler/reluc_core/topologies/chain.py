@@ -11,8 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc_core.arrays import Floats, epsilon, largest
+from reluc_core.domain import Domain
 from reluc_core.ir.graph import Graph
 from reluc_core.polyline import Polyline
+
+FEW_TERMS = 2
+"""Adding this many terms to a sloped tail keeps it within the few ulps that are promised."""
 
 # A longer hinge is scaled down in float16, whose small weights have few digits.
 _LONGEST_HALF_HINGE = 16
@@ -60,6 +64,12 @@ def tail_lane(shape: Polyline, dtype: str) -> Lane | None:
     room = 2 if dtype == "float16" else 1
     gain = 1 / power_above(max(1.0, room * max(map(abs, rises))))
     return Lane(int(max(rises) > 0) - int(min(rises) < 0), gain)
+
+
+def endless_slopes(shape: Polyline, domain: Domain) -> list[int]:
+    """The sides, -1 and 1, on which a sloped tail runs to an infinite end of the domain."""
+    tails = zip((-1, 1), (shape.left_slope, shape.right_slope), domain, strict=True)
+    return [side for side, slope, end in tails if slope and math.isinf(end)]
 
 
 def power_above(value: float) -> float:

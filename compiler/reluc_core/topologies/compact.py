@@ -13,11 +13,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reluc_core.arrays import Floats
+from reluc_core.arrays import Floats, epsilon
 from reluc_core.ir.graph import Graph
 from reluc_core.polyline import Polyline
 from reluc_core.topologies.blocks import Blocks, inner_knots, share
-from reluc_core.topologies.chain import Cargo, Chain, Lane, shifted, span_of, tail_lane
+from reluc_core.topologies.chain import (
+    FEW_TERMS,
+    Cargo,
+    Chain,
+    Lane,
+    endless_slopes,
+    shifted,
+    span_of,
+    tail_lane,
+)
 from reluc_core.topologies.frames import (
     Frame,
     anchorable,
@@ -31,8 +40,10 @@ from reluc_core.topologies.packing import packings
 from reluc_core.topologies.request import Request
 from reluc_core.topologies.symmetry import Symmetry, find_symmetry
 
-# Past bearable noise, a neuron spent has to cut it by this factor; this many cuts buy any number.
-_GAIN_A_NEURON, _MOST_WEIGHED_NEURONS = 2, 3
+# Making room for this many times the bearable noise takes about as many neurons again.
+_DOUBLING_NOISE = 50
+# A plan over the promised count has to round this many times less.
+_BROKEN_PROMISE = 8
 # From this many knots on, half of them take fewer neurons than all, gates included.
 _SYMMETRY_ALWAYS_PAYS = 128
 # For a relative error, values that span more than this factor are carried without an offset.
@@ -71,29 +82,53 @@ class Plan:
             return []
         return [self.frame.knots[1 if self.symmetry.odd else -1] - self.frame.knots[0]]
 
+    @property
+    def _quiet_left(self) -> bool:
+        """Whether the shared neurons are silent on the left, where the hinges then mostly are."""
+        return 2 * self.frame.centre >= len(self.frame.knots)
+
     @cached_property
-    def _lane(self) -> Lane:
-        """The lane of the result."""
-        lane = tail_lane(self.shape, self.request.dtype) or Lane()
-        if not self.request.relative:
-            return lane
+    def _tails_apart(self) -> bool:
+        """Whether the tails keep a lane of their own up to the output.
+
+        Each term that is added to a large value rounds it again, so a tail that is promised to a
+        few ulps shares a sum only with neurons that are silent along it.
+        """
+        awake = {-1: self.blocks.shared * (not self._quiet_left)}
+        awake[1] = self.blocks.shared - awake[-1]
+        for ramp, reach in self.frame.hinges.items():
+            awake[-ramp.facing] += len(reach)
+        endless = endless_slopes(self.shape, self.request.domain)
+        return not self.symmetry and any(awake[side] > FEW_TERMS for side in endless)
+
+    @cached_property
+    def _lanes(self) -> list[Lane]:
+        """The lane of the result, then that of the tails if they are apart."""
+        tails = tail_lane(self.shape, self.request.dtype) or Lane()
+        lanes = [Lane(), tails] if self._tails_apart else [tails]
         size = np.abs(self.shape.values)
-        return lane._replace(sign=0) if size.max() > _WIDE_RANGE * size.min() else lane
+        if self.request.relative and size.max() > _WIDE_RANGE * size.min():
+            lanes[0] = lanes[0]._replace(sign=0)
+        return lanes
 
     @cached_property
     def neurons(self) -> int:
         ramps = first_ramps(self.shape, self.frame, bool(self.symmetry))
-        hinges = len(self.frame.knots) - 1 + len(self._one_sided)
         tails = tail_lane(self.shape, self.request.dtype)
-        count = len(ramps) + hinges + (tails.neurons if tails else 0)
+        hinges = len(self.frame.knots) - 1 + len(self._one_sided) + (tails.neurons if tails else 0)
         gates = self.blocks.flipped + bool(self.symmetry and self.symmetry.odd)
-        if self.blocks.shared:
-            count += self.blocks.shared + gates + self._lane.neurons
-        return count + sum(left + self._lane.neurons for left in range(1, gates + 1))
+        layers = bool(self.blocks.shared) + max(gates, self._tails_apart)
+        # Each gate takes a neuron in every layer from the shared one up to its own.
+        gating = gates * (gates + 1) // 2 + gates * bool(self.blocks.shared)
+        lanes = layers * sum(lane.neurons for lane in self._lanes)
+        return len(ramps) + hinges + self.blocks.shared + gating + lanes
 
     @cached_property
     def noise(self) -> float:
-        return self.frame.noise(self._part, self.request)
+        # A symmetry's half has had its tails taken out, but the output rounds with them in.
+        size = 1.0 if self.request.relative else float(np.abs(self.shape.values).max())
+        floor = bool(self.symmetry) * size * epsilon(self.request.dtype)
+        return self.frame.noise(self._part, self.request) + floor
 
     def build(self) -> Graph:
         chain = Chain(self.request.dtype)
@@ -102,20 +137,35 @@ class Plan:
         )
         body = self.frame.body(self._part)
         signals, turns = self._side_signals(hinges, body)
-        signals[-1] = signals[-1]._replace(row=signals[-1].row + tails)
+        if not self._tails_apart:
+            signals[-1] = signals[-1]._replace(row=signals[-1].row + tails)
+        apart = [tails] * self._tails_apart
         if self.blocks.shared:
-            signals = self._shared_layer(chain, hinges, body, signals)
+            signals, apart = self._shared_layer(chain, hinges, body, signals, apart)
             turns = [1.0] * self.blocks.flipped + turns
         else:
             signals = [signal.plus(self._coarse(hinges, body)) for signal in signals]
         for turn in turns:
             gate, *signals = signals
-            (unit,), rows = chain.layer(turn * gate.row[None], *self._cargo(signals))
+            (unit,), rows, apart = self._layer(chain, turn * gate.row[None], signals, apart)
             signals = [
                 _Signal(row - 2 * turn * unit, signal.span)
                 for row, signal in zip(rows, signals, strict=True)
             ]
-        return chain.finish(signals[0].row)
+        rows = [signals[0].row]
+        if apart and not turns:
+            _, rows, apart = self._layer(chain, np.empty((0, len(rows[0]))), signals, apart)
+        return chain.finish(np.sum(rows + apart, axis=0))
+
+    def _layer(
+        self, chain: Chain, rows: Floats, signals: list[_Signal], apart: list[Floats]
+    ) -> tuple[Floats, list[Floats], list[Floats]]:
+        """Add a layer that also carries the signals, the result last, and any tails kept apart."""
+        lanes = [Lane()] * (len(signals) - 1) + self._lanes
+        loads = [*signals, *((row, None) for row in apart)]
+        cargo = [Cargo(*load, lane) for load, lane in zip(loads, lanes, strict=True)]
+        units, carried = chain.layer(rows, *cargo)
+        return units, carried[: len(signals)], carried[len(signals) :]
 
     def _coarse(self, hinges: Floats, values: Floats) -> _Signal:
         """The function with these values at the coarse knots."""
@@ -145,12 +195,16 @@ class Plan:
         return [sides(turn * lift, -turn * drop, -body[0]), sides(2 * turn * lift, 0)], [turn]
 
     def _shared_layer(
-        self, chain: Chain, hinges: Floats, body: Floats, signals: list[_Signal]
-    ) -> list[_Signal]:
+        self,
+        chain: Chain,
+        hinges: Floats,
+        body: Floats,
+        signals: list[_Signal],
+        apart: list[Floats],
+    ) -> tuple[list[_Signal], list[Floats]]:
         """Add the shared neurons; return the flip's gate, if any, then each signal plus body."""
         part, blocks = self._part, self.blocks
-        quiet_left = self.frame.centre > len(self.frame.knots) / 2
-        shared = share(part.knots, part.bends, blocks, quiet_left)
+        shared = share(part.knots, part.bends, blocks, self._quiet_left)
         opening = _opening(part, blocks) if blocks.flipped else np.zeros(1)
         rest = self._coarse(hinges, body[blocks.coarse] - shared.made + 2 * opening)
         carried = [signal.plus(rest) for signal in signals]
@@ -161,12 +215,9 @@ class Plan:
             carried.insert(0, self._coarse(hinges, opening - shared.made))
             spans.insert(0, span_of(opening))
         rows = as_rows(self.frame.weigh(shared.values, shared.slopes), hinges)
-        units, rows_carried = chain.layer(rows, *self._cargo(carried))
+        units, rests, apart = self._layer(chain, rows, carried, apart)
         total = shared.signs @ units
-        return [_Signal(row + total, span) for row, span in zip(rows_carried, spans, strict=True)]
-
-    def _cargo(self, signals: list[_Signal]) -> list[Cargo]:
-        return [*(Cargo(*signal) for signal in signals[:-1]), Cargo(*signals[-1], self._lane)]
+        return [_Signal(row + total, span) for row, span in zip(rests, spans, strict=True)], apart
 
 
 def _opening(part: Polyline, blocks: Blocks) -> Floats:
@@ -185,7 +236,7 @@ def _opening(part: Polyline, blocks: Blocks) -> Floats:
 
 
 def plan_compact(shape: Polyline, request: Request) -> Plan:
-    """The plan of fewest neurons, unless it rounds badly and another does not."""
+    """The plan of fewest neurons, counting those that its rounding would cost in further pieces."""
     bearable = bearable_noise(shape, request)
     plans = []
     if symmetry := find_symmetry(shape, request):
@@ -195,14 +246,13 @@ def plan_compact(shape: Polyline, request: Request) -> Plan:
         plans += [
             replace(whole, frame=frame) for frame in frames(whole.shape, whole.frame.knots, request)
         ]
-    best, *others = sorted(plans, key=lambda plan: plan.neurons)
-    for plan in others:
-        extra = plan.neurons - best.neurons
-        if extra and best.noise <= bearable:
-            break
-        if plan.noise * _GAIN_A_NEURON ** min(extra, _MOST_WEIGHED_NEURONS) < best.noise:
-            best = plan
-    return best
+    promised = _promised(shape)
+
+    def cost(plan: Plan) -> float:
+        burden = 1 + plan.noise / (_DOUBLING_NOISE * bearable) if bearable else 1.0
+        return plan.neurons * burden * (_BROKEN_PROMISE if plan.neurons > promised else 1)
+
+    return min(plans, key=cost)
 
 
 def _fewest(shape: Polyline, request: Request, symmetry: Symmetry | None) -> Plan:

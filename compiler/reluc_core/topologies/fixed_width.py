@@ -14,28 +14,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reluc_core.arrays import Floats
+from reluc_core.arrays import Floats, epsilon
+from reluc_core.domain import Domain
 from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
 from reluc_core.polyline import Polyline
 from reluc_core.topologies.blocks import Blocks, Shared, share
 from reluc_core.topologies.chain import (
+    FEW_TERMS,
     Cargo,
     Chain,
     Lane,
     Ramp,
+    endless_slopes,
     power_above,
     shifted,
     span_of,
     tail_lane,
 )
-from reluc_core.topologies.frames import Frame, anchorable, as_rows, bearable_noise, first_ramps
+from reluc_core.topologies.frames import (
+    Frame,
+    anchorable,
+    as_rows,
+    bearable_noise,
+    first_ramps,
+    moved_noise,
+)
 from reluc_core.topologies.packing import furthest
 from reluc_core.topologies.request import Request
 
 PAPER_WIDTH = 5
-# With up to this many knots, a tail is rounded too few times to need a lane to itself.
-_FEW_KNOTS = 3
 # With fewer hinges a layer, two layers of blocks hold no more than two of a cascade.
 _HINGES_FOR_BLOCKS = 3
 # With just that many they gain a tenth at best, which past this many knots is not worth the search.
@@ -48,20 +56,27 @@ class _Narrow(ABC):
 
     shape: Polyline
     request: Request
-    width: int
     mirrored: bool
+
+    @property
+    def width(self) -> int:
+        return self.request.width or PAPER_WIDTH
 
     @cached_property
     def frame(self) -> Frame:
         return Frame(self.shape.knots, 0)
 
+    @cached_property
+    def _gathered(self) -> bool:
+        """Whether the left tail is promised to a few ulps, so that a last layer sums the rest."""
+        endless = -1 in endless_slopes(self.shape, self.request.domain)
+        return endless and len(self.shape.knots) > FEW_TERMS + 1
+
     @property
     def apart(self) -> bool:
         """Whether the left tail has a lane to itself."""
-        shape, domain = self.shape, self.request.domain
-        endless = math.isinf(domain.high if self.mirrored else domain.low)
-        opposed = np.sign(shape.left_slope) * np.sign(shape.right_slope) > 0
-        return bool(opposed or (shape.left_slope and endless and len(shape.knots) > _FEW_KNOTS))
+        opposed = np.sign(self.shape.left_slope) * np.sign(self.shape.right_slope) > 0
+        return bool(opposed or self._gathered)
 
     @cached_property
     def _lanes(self) -> list[Lane]:
@@ -96,6 +111,11 @@ class _Narrow(ABC):
     def _cargo(self, sums: list[Floats], span: Floats | None) -> list[Cargo]:
         return [Cargo(*load) for load in zip(sums, (span, None), self._lanes, strict=False)]
 
+    def _finish(self, chain: Chain, sums: list[Floats], span: Floats) -> Graph:
+        if self._gathered:
+            _, sums = chain.layer(np.empty((0, len(sums[0]))), *self._cargo(sums, span))
+        return chain.finish(np.sum(sums, axis=0), mirrored=self.mirrored)
+
 
 class Cascade(_Narrow):
     """Hinges from the last knot back, each layer's made from the shortest of the layer before."""
@@ -106,11 +126,22 @@ class Cascade(_Narrow):
 
     @property
     def depth(self) -> int:
-        return 1 + max(math.ceil((len(self.shape.knots) - 1 - self._idle) / self.hinges), 1)
+        return (
+            1
+            + self._gathered
+            + max(math.ceil((len(self.shape.knots) - 1 - self._idle) / self.hinges), 1)
+        )
 
     @property
     def neurons(self) -> int:
         return self._lane_neurons + len(self.shape.knots) - 1
+
+    @cached_property
+    def noise(self) -> float:
+        """Besides the frame's: every layer moves a knot by an ulp of its distance from the last."""
+        shape, request = self.shape, self.request
+        drift = epsilon(request.dtype) * math.sqrt(self.depth) / 4 * (shape.knots[-1] - shape.knots)
+        return self.frame.noise(shape, request) + float(moved_noise(shape, drift, request).max())
 
     def build(self) -> Graph:
         chain, body = Chain(self.request.dtype), self.frame.body(self.shape)
@@ -128,7 +159,7 @@ class Cascade(_Narrow):
             units, sums = chain.layer(rows / scale, *self._cargo(sums, span))
             units = units * scale
             sums[0] = sums[0] + weights[own] @ units
-        return chain.finish(np.sum(sums, axis=0), mirrored=self.mirrored)
+        return self._finish(chain, sums, span)
 
 
 class _Group(NamedTuple):
@@ -176,7 +207,7 @@ class Strip(_Narrow):
 
     @property
     def depth(self) -> int:
-        return 1 + sum(1 + bool(blocks.shared) for blocks in self._blocks)
+        return 1 + self._gathered + sum(1 + bool(blocks.shared) for blocks in self._blocks)
 
     @property
     def neurons(self) -> int:
@@ -223,7 +254,8 @@ class Strip(_Narrow):
                 units, carried = chain.layer(rows, *self._cargo(sums, span), *ahead)
                 sums, lead = carried[: len(sums)], carried[-1]
                 sums[0] = sums[0] + shared.signs @ units
-        return chain.finish(np.sum(sums, axis=0) + self.runs_on * lead, mirrored=self.mirrored)
+        sums[0] = sums[0] + self.runs_on * lead
+        return self._finish(chain, sums, span)
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,20 +288,19 @@ class Composed:
 
 def plan_fixed_width(shape: Polyline, request: Request) -> Cascade | Strip | Composed:
     """The shallowest of the three that rounds little."""
-    width = request.width or PAPER_WIDTH
-    cascade, noise = _oriented(anchorable(shape, request), request, width)
-    quiet = noise <= bearable_noise(shape, request)
-    strip = Strip(cascade.shape, request, width, cascade.mirrored)
+    cascade = _better_cascade(anchorable(shape, request), request)
+    quiet = cascade.hinges > 0 and cascade.noise <= bearable_noise(shape, request)
+    strip = Strip(cascade.shape, cascade.request, cascade.mirrored)
     if strip.apart and request.domain.finite:
         level = replace(strip.shape, right_slope=0)
         strip = replace(strip, shape=level, runs_on=strip.shape.right_slope)
     if strip.hinges > 0:
         shallower = strip.paired and (strip.depth, strip.neurons) < (cascade.depth, cascade.neurons)
         return strip if shallower or not quiet else cascade
-    inner, tails = shape.slopes[1:-1], shape.slopes[[0, -1]]
+    inner = shape.slopes[1:-1]
     monotone = inner.all() and (np.sign(shape.slopes) * np.sign(inner[0]) >= 0).all()
-    endless = (np.isinf(request.domain) & (tails != 0)).any() and len(shape.knots) > _FEW_KNOTS
-    if monotone and not endless and not (quiet and cascade.hinges):
+    endless = endless_slopes(shape, request.domain) and len(inner) > FEW_TERMS
+    if monotone and not endless and not quiet:
         return Composed(shape, request)
     if not cascade.hinges:
         raise RelucError(
@@ -279,18 +310,15 @@ def plan_fixed_width(shape: Polyline, request: Request) -> Cascade | Strip | Com
     return cascade
 
 
-def _oriented(shape: Polyline, request: Request, width: int) -> tuple[Cascade, float]:
-    """A cascade from the better end, and its noise. A lone endless slope goes to the right."""
+def _better_cascade(shape: Polyline, request: Request) -> Cascade:
+    """From the end that leaves more room for hinges, or else from the one that rounds less."""
     mirror = Polyline(-shape.knots[::-1], shape.values[::-1], -shape.right_slope, -shape.left_slope)
-    options = [Cascade(shape, request, width, False), Cascade(mirror, request, width, True)]
-    most = max(option.hinges for option in options)
-    noises = {
-        option: option.frame.noise(option.shape, request)
-        for option in options
-        if option.hinges == most
-    }
+    domain = Domain(-request.domain.high, -request.domain.low)
+    options = Cascade(shape, request, False), Cascade(mirror, replace(request, domain=domain), True)
     bearable = bearable_noise(shape, request)
-    best = min(
-        noises, key=lambda option: (max(noises[option], bearable), option.shape.left_slope != 0)
-    )
-    return best, noises[best]
+
+    def cost(option: Cascade) -> tuple[int, float, bool]:
+        noise = max(option.frame.noise(option.shape, request), bearable)
+        return -option.hinges, noise, option.shape.left_slope != 0
+
+    return min(options, key=cost)

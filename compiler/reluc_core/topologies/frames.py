@@ -19,7 +19,7 @@ from reluc_core.topologies.chain import Cargo, Chain, Lane, Ramp, shifted, tail_
 from reluc_core.topologies.request import Request
 
 # Noise is in ulps of the polyline's values. This little is never worth a neuron,
-_PLAIN_NOISE = {"float16": 16.0, "float32": 32.0, "float64": 1e3}
+_PLAIN_NOISE = {"float16": 0.5, "float32": 0.5, "float64": 1e3}
 # and more than this loses four digits, which is worth one whatever the tolerance.
 _LOUD_NOISE = 1e4
 
@@ -169,7 +169,11 @@ def anchorable(shape: Polyline, request: Request) -> Polyline:
 def shift_noise(shape: Polyline, anchor: float, request: Request) -> Floats:
     """What storing an anchor adds beside each knot, by shifting all that hangs from it."""
     shift = abs(float(rounded(anchor, request.dtype)) - anchor)
-    if not 0 < shift < math.inf:
-        return np.zeros(len(shape.knots))  # no choice of anchor mends an overflow
+    # No choice of anchor mends an overflow.
+    return moved_noise(shape, shift if math.isfinite(shift) else 0.0, request)
+
+
+def moved_noise(shape: Polyline, shift: Floats | float, request: Request) -> Floats:
+    """What moving x by `shift` adds beside each knot."""
     noise = shift * np.maximum(np.abs(shape.slopes[:-1]), np.abs(shape.slopes[1:]))
-    return np.asarray(noise / np.abs(shape.values) if request.relative else noise)
+    return np.where(noise > 0, noise / np.abs(shape.values), 0) if request.relative else noise

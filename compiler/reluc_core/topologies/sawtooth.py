@@ -7,7 +7,7 @@ sum, from r + 1 neurons. Safran and Shamir's construction is the case r = 2.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -87,10 +87,9 @@ class Sawtooth:
         frame = Frame(np.append(start + piece * (s[:-1] - s[0]), shape.knots[-1]), 0)
         hinges, total = first_layers(chain, shape, frame, mirrored=self.halved)
         folded = np.abs((s + cell) % (2 * cell) - cell)
-        # Between two knots, the chords of d * (L - d) lie below it by share * (1 - share).
-        chords = np.interp(frame.knots, shape.knots, frame.body(shape)) + curve * (
-            folded * (cell - folded) - s % 1 * (1 - s % 1)
-        )
+        first_chords = replace(shape, knots=frame.knots, values=shape(frame.knots))
+        # In mid-piece, the chords of d * (L - d) lie a quarter below it.
+        chords = frame.body(first_chords) + curve * (folded * (cell - folded) - s % 1 / 2)
         total = total + as_rows(frame.weigh(chords), hinges)
         distance = piece * as_rows(frame.weigh(folded), hinges)
         # No running sum strays further from the first chords than this.
