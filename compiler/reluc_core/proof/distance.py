@@ -25,9 +25,9 @@ _FEWEST_PARTS, _MOST_PARTS = 4, 64
 # Past this many cells, and some for each piece, the bounds stand as they are: sound, but loose.
 _MOST_CELLS, _CELLS_A_PIECE = 3_000_000, 32
 # Points go to Arb if their enclosures blur this share of the distance, and only early on.
-_SHARPNESS, _MOST_SHARP_CELLS = 1e-3, 50_000
-# Counterexamples on a tail that runs away are sought this far out, where float32 still reaches.
-_RUNAWAY = 1e38
+_SHARPNESS, _MOST_SHARP_CELLS = 2e-5, 50_000
+# Where the error peaks only far along a tail, it is sought this far out: float32 still reaches.
+_FARTHEST_PROBE = 1e38
 _FLOAT64_RATE = promise.tail_rate("float64")
 
 
@@ -142,8 +142,8 @@ class _Search:
             ):
                 break
         self.upper = np.maximum(self.upper, bounds)
-        if np.isinf(limit).any() and start < _RUNAWAY:
-            x = direction * np.geomspace(start, _RUNAWAY, _MOST_PARTS)
+        if bounds.max() > self.attained.max() + self._allowed() and start < _FARTHEST_PROBE:
+            x = direction * np.geomspace(start, _FARTHEST_PROBE, _CELLS_A_ROUND)
             self._bound(np.stack([x, x], axis=1), rate if slope else 0.0)
 
     def _bound(self, grid: Floats, rate: float) -> tuple[Floats, Floats]:

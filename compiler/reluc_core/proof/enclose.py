@@ -121,7 +121,7 @@ def _power(base: Interval, exponent: Interval) -> Interval:
 
 def _whole_power(base: Interval, exponent: float) -> Interval:
     if exponent < 0:
-        return _whole_power(base.reciprocal(), -exponent)
+        return _whole_power((base if exponent % 2 else abs(base)).reciprocal(), -exponent)
     if exponent == 2:
         return base.squared()
     if exponent % 2 == 0:

@@ -25,9 +25,9 @@ _MOST_FOLLOWED = 256
 _UNSEEN = 1e-13
 # A jump of under this share of the error is only counted in the bound.
 _SMALL_JUMP = 0.1
-# Across a jump the function changes as much as across this many floats around it; across a steep
-# but continuous place such as x^0.05 at 0, less than half as much.
-_NEIGHBOURHOOD = 2.0**24
+# A jump is hardly larger across a cell this many times wider. A steep but continuous place, up to
+# x^0.05 at 0, changes by more than `_STEEP` times as much.
+_NEIGHBOURHOOD, _STEEP = 256, 1.25
 # With no asymptote to go by, an infinite side is examined this many times past the finite one.
 _BLIND_REACH = 16.0
 # By here an exponential approach to an asymptote is over, and one like 1/x is not.
@@ -62,7 +62,7 @@ def examine(target: Enclosed, domain: Domain) -> Jump | None:
         if not finite.all() and last[np.argmin(finite)]:
             runs = joined(left[~finite], right[~finite])
             raise _not_finite(target, domain, "near", _plainest(runs[0][0], runs[1][0]))
-        if depth > 1 and len(target.seams) == seams:
+        if np.count_nonzero(rough) > _PARTS and len(target.seams) == seams:
             rough &= jet.value.width > _UNSEEN * size
         last &= rough & finite
         steps.append((left[last], right[last]))
@@ -166,7 +166,7 @@ def _largest_jump(
 def _jump_sizes(target: Enclosed, cells: Interval, whole: Interval) -> Floats:
     """How much the target changes across each cell; 0 if it is only steep there."""
     jet = target.jet(cells)
-    margin = _NEIGHBOURHOOD * np.spacing(np.minimum(cells.magnitude, FARTHEST))
+    margin = _NEIGHBOURHOOD * cells.width
     around = target.jet((cells + Interval(-margin, margin)).meet(whole))
-    steep = jet.first.bounded | (around.value.width / 2 > jet.value.width)
+    steep = jet.first.bounded | (around.value.width / _STEEP > jet.value.width)
     return np.where(steep, 0.0, jet.value.width)

@@ -69,24 +69,25 @@ def _parse(text: str, variables: tuple[str, ...] | None) -> Expr:
         )
     if text in _CALLABLE and (variables is None or (variables and text not in variables)):
         text = f"{text}({variables[0] if variables else 'x'})"
-    return _Reader(text, variables).read(_python_tree(text), 0)
+    limit = sys.getrecursionlimit()
+    # To Python's parser a long flat sum is a deep tree.
+    sys.setrecursionlimit(limit + len(text))
+    try:
+        return _Reader(text, variables).read(_python_tree(text), 0)
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def _python_tree(text: str) -> ast.expr:
-    limit = sys.getrecursionlimit()
     try:
         if "#" in text:
             raise SyntaxError("# has no meaning here")
-        # To Python's parser a long flat sum is a deep tree.
-        sys.setrecursionlimit(limit + len(text))
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text.replace("^", "**"), mode="eval").body
     except (RecursionError, MemoryError):
         raise RelucError(_TOO_DEEP) from None
     except (SyntaxError, ValueError) as error:
         raise RelucError(f"cannot read the formula {_quoted(text)}: {_hint(text, error)}") from None
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 def _hint(text: str, error: Exception) -> str:
@@ -121,7 +122,7 @@ class _Reader:
             node = node.left
         tree = self._operand(node, depth)
         for op, right in reversed(run):
-            tree = call(op, tree, self.read(right, depth + isinstance(right, ast.BinOp)))
+            tree = call(op, tree, self.read(right, depth + (op == "pow")))
         return tree
 
     def _operand(self, node: ast.expr, depth: int) -> Expr:
@@ -147,7 +148,7 @@ class _Reader:
                 name in _CALLABLE or name in CONSTANTS
             ):
                 raise self._refusal(f"write {name} without a module's name before it")
-            case ast.Call(func=ast.Constant() | ast.BinOp()):
+            case ast.Call(func=ast.Constant() | ast.BinOp() | ast.Call()):
                 raise self._refusal("a product needs *, as in 2*(x + 1)")
         raise self._refusal(
             "a formula holds only numbers, variables, + - * / ^, comparisons and calls such as "
