@@ -81,10 +81,10 @@ def test_a_gap_keeps_its_sign_and_a_wrong_slope_runs_away():
 
 
 def test_tails_of_random_formulas_hold_their_values():
-    functions = ["exp", "log", "sqrt", "cbrt", "abs", "sin", "atan", "tanh", "erf", "sigmoid", "softplus", "gelu", "asinh", "elu"]
+    names = "exp log sqrt cbrt abs sin atan tanh erf sigmoid softplus gelu asinh elu"
     checked = 0
     for seed in range(150):
-        f = Formula(random_expr(random.Random(seed), functions, 2))
+        f = Formula(random_expr(random.Random(seed), names.split(), 2))
         for start in (-4, 4):
             if tail := f.tail(start // 4, 4):
                 for x in (start * np.array([1, 1.3, 5])).tolist():

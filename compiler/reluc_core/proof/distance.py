@@ -89,7 +89,7 @@ class _Search:
 
     def _goals(self) -> Floats:
         """Bounds below these could not make the result any looser than was asked."""
-        return np.maximum(self.upper, self.attained + self._allowed())
+        return np.asarray(np.maximum(self.upper, self.attained + self._allowed()))
 
     def cover(self, edges: Floats, rate: float = 0.0) -> None:
         """Take in the stretch between rising edges, which include every knot along it."""
@@ -239,7 +239,8 @@ def _cell_ends(at_edges: Floats) -> tuple[Floats, Floats]:
 def _rise(a: Floats, b: Floats, bulge: Floats) -> Floats:
     """How far an arc from a to b, `bulge` above its chord midway, climbs over its higher end."""
     bulge = np.maximum(bulge, 0)
-    return bulge * (np.fmax(1 - np.abs(a - b) / (4 * bulge), 0) ** 2 + 8 * EPSILON)
+    share: Floats = np.fmax(1 - np.abs(a - b) / (4 * bulge), 0) ** 2
+    return bulge * (share + 8 * EPSILON)
 
 
 def _relative_jet(f: Jet, line: Interval, slope: Interval) -> Jet:

@@ -169,4 +169,4 @@ def _jump_sizes(target: Enclosed, cells: Interval, whole: Interval) -> Floats:
     margin = _NEIGHBOURHOOD * cells.width
     around = target.jet((cells + Interval(-margin, margin)).meet(whole))
     steep = jet.first.bounded | (around.value.width / _STEEP > jet.value.width)
-    return np.where(steep, 0.0, jet.value.width)
+    return np.where(steep | (jet.value.width <= 4 * jet.blur), 0.0, jet.value.width)

@@ -55,12 +55,16 @@ def _combined(op: str, args: list[Series | None]) -> Series | None:
         return (large or small) if rises else (small or large)
     if condition is not None and op in ("where", "pick") and condition.sign is not None:
         return branches[0] if condition.sign > 0 else branches[1]
+    if condition is not None and op == "where" and not condition.terms[0][1].contains(0):
+        return None  # it changes branch farther out, where it may jump
     return None if any(arg is None for arg in args) else _RULES[op](*args)
 
 
 def _scaled(scale: Scale, factor: Ball | int) -> Scale:
-    if arb(factor).is_integer():
-        return tuple(rate * int(arb(factor).unique_fmpz()) for rate in scale)
+    if isinstance(factor, int):
+        return tuple(rate * factor for rate in scale)
+    if factor.is_integer():
+        return _scaled(scale, rate_of(factor))
     return tuple(rate and rate_of(rate * factor) for rate in scale)
 
 
@@ -99,7 +103,7 @@ def _power(u: Series, exponent: Series) -> Series:
     if any(scale != FLAT for scale, _ in exponent.terms) or not is_constant(a):
         return _exp(exponent * _log(u))
     if a.is_integer() and 0 <= a <= _MOST_FACTORS:
-        return reduce(operator.mul, [u] * int(a.unique_fmpz()), u.term(1))
+        return reduce(operator.mul, [u] * rate_of(a), u.term(1))
     if a.is_integer() and u.sign == -1:
         return u.term((-1) ** a) * _power(-u, exponent)
     if u.sign == 0 and a > 0:

@@ -85,6 +85,9 @@ class Formula(Enclosed):
         sharp = sharp_points(self.expr, x[doubtful], UNDERFLOWED)
         known = ~sharp.wider_than(UNDERFLOWED)
         y[doubtful[known]] = sharp.middle[known]
+        # What is still unbounded got its finite value by way of an infinity, as in 1/(1/0).
+        rest = doubtful[~known & np.isfinite(y[doubtful])]
+        y[rest[~self.enclose_points(x[rest]).bounded]] = np.nan
 
     def derivatives(self, x: Floats) -> tuple[Floats, Floats, Floats]:
         with np.errstate(all="ignore"):
@@ -128,7 +131,7 @@ class Formula(Enclosed):
     @property
     def seams(self) -> Floats:
         ends = np.unique([patch.stretch for patch in self._patches])
-        return ends[np.isfinite(ends)]
+        return np.extract(np.isfinite(ends), ends)
 
     def mend(self, stretch: Domain) -> bool:
         if len(self._patches) >= MAX_SINGULARITIES:

@@ -182,7 +182,8 @@ class _Reader:
             raise self._unknown(written, _CALLABLE, f"the functions are {', '.join(FUNCTIONS)}")
         name = ALIASES.get(written, written)
         if name == "where" and len(args) == 3:
-            return self._choice(args[0], *(self.read(arg, depth) for arg in args[1:]), depth=depth)
+            yes, no = (self.read(arg, depth) for arg in args[1:])
+            return self._choice(args[0], yes, no, depth)
         values = [self.read(arg, depth) for arg in args]
         if name in ("max", "min") and len(values) >= 2:
             return reduce(lambda a, b: call(name, a, b), values)
