@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from reluc_core.arrays import Floats
 from reluc_core.compose.propagate import storage_moves
 from reluc_core.compose.substitute import Replaced, substitute
-from reluc_core.domain import Box, Domain
+from reluc_core.domain import WHOLE_LINE, Box, Domain
 from reluc_core.ir.evaluate import evaluate
 from reluc_core.ir.graph import Graph
-from reluc_core.proof.probes import box_probes
 from reluc_core.proof.rounding import measure_rounding
 from reluc_exporters.check import Trial
 from reluc_exporters.onnx.emit import emit
@@ -20,12 +18,12 @@ from reluc_exporters.onnx.nodes import element_type
 from reluc_exporters.onnx.read.ports import Port, ports_of
 from reluc_exporters.onnx.rewrite.checks import check_fragment
 from reluc_exporters.onnx.rewrite.dense import (
-    PROBES,
     TYPICAL,
     Bound,
     Dense,
     NotDense,
     own_rounding,
+    probes,
     room_for,
 )
 from reluc_exporters.onnx.rewrite.fitting import DEFAULT_TOLERANCES
@@ -55,32 +53,29 @@ def build_chain(
     spent = before = own_rounding(traced.graph, box, dtype)
     while True:
         if output_tol is None:
-            made = substitute(traced.graph, box, tol=tol or DEFAULT_TOLERANCES[dtype])
+            made = substitute(traced.graph, box, tol=tol or DEFAULT_TOLERANCES[dtype], dtype=dtype)
         else:
-            made = substitute(traced.graph, box, output_tol=room_for(output_tol, spent))
-        stored = made.graph.stored_as(dtype)
-        holds, storing = _storing(made.graph, box, dtype)
-        x = box_probes(box or (TYPICAL,) * stored.inputs, dtype, PROBES)
-        own = measure_rounding(stored, x, dtype).max(axis=0)
-        rounding = before + own
-        if output_tol is None or (made.bounds + storing + rounding).max() <= output_tol:
+            room = room_for(output_tol, spent)
+            made = substitute(traced.graph, box, output_tol=room, dtype=dtype)
+        holds, proved = box, made.bounds + made.stored
+        if not np.isfinite(made.stored).all():
+            # A rounded weight on an unbounded value is an unbounded error, however small its share.
+            holds = tuple(map(_bounded, box or (WHOLE_LINE,) * made.graph.inputs))
+            proved = made.bounds + storage_moves(made.unrounded, holds, dtype)
+        x = probes(made.graph, box, dtype)
+        own = measure_rounding(made.graph, x, dtype).max(axis=0)
+        if output_tol is None or (proved + before + own).max() <= output_tol:
             break
-        spent = _ROOM * np.maximum(spent, storing + rounding)
+        spent = _ROOM * np.maximum(spent, before + own + np.maximum(proved - room, 0))
+    y = evaluate(made.graph, x)
     by_layer = {part.layer: part for part in made.parts}
-    parts = {name: by_layer[layer] for name, layer in traced.layers.items() if layer in by_layer}
-    y = evaluate(stored, x)
-    trial = Trial(x, y, y - own, y + own, np.ones(len(x), bool))
-    return Chain(stored, trial, dense.bounds(stored, made.bounds + storing, rounding), holds, parts)
-
-
-def _storing(graph: Graph, box: Box | None, dtype: str) -> tuple[Box | None, Floats]:
-    """How far rounding the folded weights moves each output, and for which inputs."""
-    moved = storage_moves(graph, box, dtype)
-    if not np.isfinite(moved).all():
-        # A rounded weight on an unbounded value is an unbounded error, however small its share.
-        box = tuple(map(_bounded, box or (TYPICAL,) * graph.inputs))
-        moved = storage_moves(graph, box, dtype)
-    return box, moved
+    return Chain(
+        graph=made.graph,
+        trial=Trial(x, y, y - own, y + own, np.ones(len(x), bool)),
+        bounds=dense.bounds(made.graph, proved, before + own),
+        box=holds,
+        parts={name: by_layer[k] for name, k in traced.layers.items() if k in by_layer},
+    )
 
 
 def _bounded(domain: Domain) -> Domain:

@@ -24,6 +24,9 @@ from reluc_exporters.onnx.rewrite.storage import write_model
 from reluc_exporters.onnx.rewrite.tensors import FLOATS
 from reluc_exporters.onnx.runtime import Session, reference_session, session
 
+# onnxruntime's time to load a graph grows faster than its nodes, and past this it dominates.
+_MOST_NODES_RUN_UNASKED = 10**5
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -91,6 +94,8 @@ def compare(
     original: Path, draft: Path, graph: GraphProto, batches: Sequence[Feeds], given: bool
 ) -> Comparison:
     """Run both files on all of the user's batches, or on the first generated one that works."""
+    if not given and len(graph.node) > _MOST_NODES_RUN_UNASKED:
+        return Comparison({}, "a model this large is slow to load; give inputs to compare anyway")
     with task("running both models"):
         try:
             before = _open(original, graph)

@@ -15,10 +15,9 @@ from reluc_core.compose.propagate import output_bounds
 from reluc_core.compose.share import layer_tolerances
 from reluc_core.domain import Box, Domain
 from reluc_core.errors import RelucError
-from reluc_core.ir.evaluate import evaluate
 from reluc_core.ir.graph import Graph
 from reluc_core.proof.probes import box_probes
-from reluc_core.proof.rounding import with_safety
+from reluc_core.proof.rounding import measure_rounding
 from reluc_exporters.onnx.files import all_tensors, read_external
 from reluc_exporters.onnx.read.ports import Port, ports_of
 from reluc_exporters.onnx.read.trace import Trace, trace
@@ -32,8 +31,8 @@ _HEADS = ("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin", "TopK", "ZipMa
 # Past these sizes a bound takes longer than the rewrite, so it is worked out only on request.
 _MOST_WEIGHTS, _MOST_NODES, _MOST_FEATURES, _MOST_GAINS = 10**7, 2000, 10**4, 4 * 10**6
 _TOO_LARGE = "it is too large to be bounded unasked; give output_tol"
+_PROBES = 1024
 
-PROBES = 1024
 TYPICAL = Domain(-10.0, 10.0)
 """Where rounding, which grows with the values, is measured if no domain is given."""
 
@@ -175,13 +174,13 @@ def bound_spliced(
     return dense.bounds(graph, moved(layers), rounding)
 
 
+def probes(graph: Graph, box: Box | None, dtype: str) -> Floats:
+    return box_probes(box or (TYPICAL,) * graph.inputs, dtype, _PROBES)
+
+
 def own_rounding(graph: Graph, box: Box | None, dtype: str) -> Floats:
     """For each output, what running the graph in the format adds, with a safety factor."""
-    x = box_probes(box or (TYPICAL,) * graph.inputs, dtype, PROBES)
-    exact = evaluate(graph, x)
-    with np.errstate(invalid="ignore"):
-        rounding = with_safety(np.abs(evaluate(graph, x, dtype) - exact), exact, dtype)
-    return np.asarray(np.where(np.isnan(rounding), np.inf, rounding).max(axis=0))
+    return np.asarray(measure_rounding(graph, probes(graph, box, dtype), dtype).max(axis=0))
 
 
 def room_for(output_tol: float, spent: Floats) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableMapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,10 +48,10 @@ class Scope:
         self.inputs = {value.name for value in graph.input}
         # An initializer that is also an input is only a default, which a caller may override.
         self.weights = {t.name: t for t in graph.initializer if t.name not in self.inputs}
-        self.types: ChainMap[str, int] = outer.types.new_child() if outer else ChainMap()
-        self.ranks: ChainMap[str, int | None] = outer.ranks.new_child() if outer else ChainMap()
-        self.scalars: ChainMap[str, Scalar | None] = (
-            outer.scalars.new_child() if outer else ChainMap()
+        self.types: MutableMapping[str, int] = ChainMap({}, outer.types) if outer else {}
+        self.ranks: MutableMapping[str, int | None] = ChainMap({}, outer.ranks) if outer else {}
+        self.scalars: MutableMapping[str, Scalar | None] = (
+            ChainMap({}, outer.scalars) if outer else {}
         )
         for name, element_type, rank in declared(typed):
             self.types[name], self.ranks[name] = element_type, rank
