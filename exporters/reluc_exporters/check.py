@@ -83,6 +83,10 @@ def _against_fit(net: Compiled, fit: Fit, claim: Claim) -> Trial:
             allowed *= np.abs(shape(nearest))
         on_tail = tail_allowance(shape, fit.domain, net.dtype, x)
         allowed += on_tail
+        if net.outside == "extend":
+            # A line that is within the bound at both ends of its piece drifts as it runs on.
+            lengths = np.diff(fit.knots)[np.where(x < nearest, 0, -1)]
+            allowed *= 1 + 2 * np.abs(x - nearest) / lengths
         allowed[~inside] += _outside_allowance(net, fit, x[~inside])
         allowed[np.isinf(expected)] = 0.0
         low, high = expected - allowed, expected + allowed
@@ -100,7 +104,8 @@ def _outside_probes(net: Compiled, fit: Fit) -> Floats:
         distances = np.append(distances, np.geomspace(reach, largest(net.dtype) / 4, 32))
     x = rounded([fit.domain.low - distances, fit.domain.high + distances], net.dtype)
     x = x[np.isfinite(x)]
-    return np.append(x, WHOLE_LINE) if net.stable else x
+    # An extended piece has the limit of its stored slope, and rounding may have made that zero.
+    return np.append(x, WHOLE_LINE) if net.stable and net.outside == "clamp" else x
 
 
 def _outside_allowance(net: Compiled, fit: Fit, x: Floats) -> Floats:
@@ -108,10 +113,10 @@ def _outside_allowance(net: Compiled, fit: Fit, x: Floats) -> Floats:
     if net.stable or not len(x):
         shape = fit.polyline(net.outside)
         travel = np.abs(shape(x) - shape(np.clip(x, *fit.domain)))
-        return tail_rate(net.dtype) * (np.abs(shape(x)) + travel)
+        return np.asarray(tail_rate(net.dtype) * (np.abs(shape(x)) + travel))
     box = (Domain(min(x.min(), fit.knots[0]), max(x.max(), fit.knots[-1])),)
     storing = storage_bound(net.graph, box, net.dtype)
-    return measure_rounding(net.graph, x[:, None], net.dtype).max() + storing
+    return float(measure_rounding(net.graph, x[:, None], net.dtype).max()) + storing
 
 
 def _walls(fit: Fit, x: Floats, on_tail: Floats) -> tuple[Floats, Floats]:

@@ -56,9 +56,10 @@ def test_any_shape(net, form, opset):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_two_fragments_splice_into_one_model(form, opset, dtype):
     net = compiled("tanh", tol=2e-2, dtype=dtype)
+    host = {"opset": opset, "control_flow": False}
     first, second = (
-        emit(net.graph, dtype, form, input=a, output=b, prefix=a, opset=opset, control_flow=False)
-        for a, b in ("xh", "hy")
+        emit(net.graph, dtype, form, input=a, output=b, prefix=a, parts=parts, **host)
+        for a, b, parts in (("x", "h", 1), ("h", "y", 8))
     )
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     x, y = ([helper.make_tensor_value_info(name, kind, ["N", 2, 3])] for name in "xy")
@@ -71,7 +72,7 @@ def test_two_fragments_splice_into_one_model(form, opset, dtype):
     onnx.checker.check_model(model, full_check=True)
     assert not operators(model) & {"Scan", "Loop", "If"}
     session = runtime.session(model)
-    for rows in (0, 50):
+    for rows in (0, 1, 50):
         x = np.linspace(-4, 4, 6 * rows).reshape(rows, 2, 3).astype(dtype)
         assert_allclose(session.run({"x": x})[0], np.tanh(np.tanh(x)), rtol=0, atol=4e-2)
 

@@ -61,7 +61,7 @@ static inline void ${name}_$role(const $real *x, $real *y)
         for (size_t i = 0; i < $lanes; i++)
             sum[i] = ${name}_biases[u];
         for (int32_t t = ${name}_starts[u]; t < ${name}_starts[u + 1]; t++) {
-            // Without volatile, gcc -O3 merges turns of this loop and no longer vectorises the next.
+            // Without volatile, gcc -O3 merges turns of this loop and stops vectorising the next.
             const volatile int32_t source = ${name}_sources[t];
             const $real weight = ${name}_weights[t], *value = slots[source];
             for (size_t i = 0; i < $lanes; i++)

@@ -5,8 +5,8 @@ from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
 from reluc_exporters.forms import require_relu, require_scalar
 from reluc_exporters.lookup import Lookup, lookup_of
-from reluc_exporters.onnx.elementwise import elementwise
-from reluc_exporters.onnx.layers import dense_layers, pointwise_layers
+from reluc_exporters.onnx.elementwise import in_chunks, in_parts
+from reluc_exporters.onnx.layers import DenseLayers, pointwise_layers
 from reluc_exporters.onnx.nodes import Fragment, Nodes
 from reluc_exporters.onnx.table import table
 
@@ -26,12 +26,15 @@ def emit(
     prefix: str,
     opset: int,
     control_flow: bool = True,
+    parts: int = 1,
     lookup: Lookup | None = None,
 ) -> Fragment:
     """Nodes that compute the graph from the tensor `input` into the tensor `output`.
 
     Every other name starts with `prefix`. The chain form maps `[N, inputs]` to `[N, outputs]`;
     the others take any shape. The table form uses `lookup`, or else the graph's own pieces.
+    Without control flow, the elementwise form takes its input in `parts` slices, one after another,
+    which keeps a large tensor's neurons in the cache at the price of that many times the nodes.
     """
     if form not in FORMS:
         raise RelucError(f"there is no ONNX form {form!r}; use one of {', '.join(FORMS)}")
@@ -40,9 +43,11 @@ def emit(
         require_scalar(graph, form)
     nodes = Nodes(prefix, opset)
     if form == "chain":
-        dense_layers(nodes, graph, dtype, input, transposed=False)
+        DenseLayers(nodes, graph, dtype, transposed=False)(input)
+    elif form == "elementwise" and control_flow:
+        in_chunks(nodes, graph, dtype, input)
     elif form == "elementwise":
-        elementwise(nodes, graph, dtype, input, control_flow)
+        in_parts(nodes, graph, dtype, input, parts)
     elif form == "pointwise":
         pointwise_layers(nodes, graph, dtype, input)
     else:

@@ -12,30 +12,38 @@ from reluc_exporters.onnx.nodes import Nodes
 _BYTES_A_LAYER = 400
 
 
-def dense_layers(nodes: Nodes, graph: Graph, dtype: str, x: str, *, transposed: bool) -> str:
-    """The layers on `[N, inputs]`, or on `[inputs, N]` if transposed."""
-    size = dense_size(graph) * np.dtype(dtype).itemsize + _BYTES_A_LAYER * len(graph.sizes)
-    if size > MAX_ONNX_BYTES:
-        raise RelucError(
-            f"the dense layers would take {size / 2**30:,.1f} GB, but an ONNX file holds 2 GB; "
-            f"{smaller_way(graph)}"
-        )
-    blocks = [x]
-    for layer in graph.layers:
-        read = [blocks[source] for source in layer.sources]
-        h = read[0] if len(read) == 1 else nodes.add("Concat", *read, axis=int(not transposed))
-        matrix = layer.weight.astype(arithmetic_type(dtype)).toarray()
-        weight = nodes.constant("weight", matrix if transposed else matrix.T, dtype)
-        bias = nodes.constant("bias", layer.bias[:, None] if transposed else layer.bias, dtype)
-        factors = (weight, h) if transposed else (h, weight)
-        if dtype == "float32" or transposed:
-            # OMLT needs the attributes written out.
-            h = nodes.add("Gemm", *factors, bias, alpha=1.0, beta=1.0, transB=0)
-        else:
-            # tract has Gemm for float32 alone.
-            h = nodes.add("Add", nodes.add("MatMul", *factors), bias)
-        blocks.append(nodes.add("Relu", h) if layer.activation == "relu" else h)
-    return blocks[-1]
+class DenseLayers:
+    """The layers on `[N, inputs]`, or on `[inputs, N]` if transposed. Calls share the weights."""
+
+    def __init__(self, nodes: Nodes, graph: Graph, dtype: str, *, transposed: bool) -> None:
+        size = dense_size(graph) * np.dtype(dtype).itemsize + _BYTES_A_LAYER * len(graph.sizes)
+        if size > MAX_ONNX_BYTES:
+            raise RelucError(
+                f"the dense layers would take {size / 2**30:,.1f} GB, but an ONNX file holds "
+                f"2 GB; {smaller_way(graph)}"
+            )
+        self._nodes, self._graph, self._dtype, self._transposed = nodes, graph, dtype, transposed
+        self._constants = []
+        for layer in graph.layers:
+            weight = layer.weight.astype(arithmetic_type(dtype)).toarray()
+            weight, bias = (weight, layer.bias[:, None]) if transposed else (weight.T, layer.bias)
+            pair = nodes.constant("weight", weight, dtype), nodes.constant("bias", bias, dtype)
+            self._constants.append(pair)
+
+    def __call__(self, x: str) -> str:
+        add, blocks = self._nodes.add, [x]
+        for layer, (weight, bias) in zip(self._graph.layers, self._constants, strict=True):
+            read = [blocks[source] for source in layer.sources]
+            h = read[0] if len(read) == 1 else add("Concat", *read, axis=int(not self._transposed))
+            factors = (weight, h) if self._transposed else (h, weight)
+            if self._dtype == "float32" or self._transposed:
+                # OMLT needs the attributes written out.
+                h = add("Gemm", *factors, bias, alpha=1.0, beta=1.0, transB=0)
+            else:
+                # tract has Gemm for float32 alone.
+                h = add("Add", add("MatMul", *factors), bias)
+            blocks.append(add("Relu", h) if layer.activation == "relu" else h)
+        return blocks[-1]
 
 
 def pointwise_layers(nodes: Nodes, graph: Graph, dtype: str, x: str) -> str:
