@@ -4,9 +4,9 @@ import math
 import mpmath
 import numpy as np
 import pytest
-from support.fitting import LINE, fit_of, seen_error
 
 from reluc_core.errors import RelucError
+from support.fitting import LINE, fit_of, seen_error
 
 
 def doubling_in_place(x):

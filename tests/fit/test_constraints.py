@@ -4,9 +4,9 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support.fitting import LINE, dense, fit_of, seen_error
 
 from reluc_core.errors import RelucError
+from support.fitting import LINE, dense, fit_of, seen_error
 
 
 def wavy(x):
@@ -31,11 +31,11 @@ COMBINATIONS = [
 def test_every_combination_holds_between_the_samples(kind):
     for rules in COMBINATIONS:
         fit = fit_of(*TARGETS[kind], pieces=12, **rules)
-        x = dense(fit)
+        x = np.union1d(dense(fit), ROWS.clip(*fit.domain))
         y, f = fit(x), fit.target(x)
         assert seen_error(fit) <= fit.error <= 1.002 * fit.lower_bound, rules
         if rules["side"]:
-            # With keep_range the fit has to meet f at its extreme, which it can do only to rounding.
+            # With keep_range the fit must meet f at its extreme, which it can only to rounding.
             crossing = (y - f) * (1 if rules["side"] == "below" else -1)
             assert crossing.max() <= 2e-13 * rules["keep_range"], rules
         if rules["keep_range"]:

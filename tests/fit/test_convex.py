@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support.fitting import fit_of, seen_error
 
 from reluc_core.errors import RelucError
+from support.fitting import fit_of, seen_error
 
 # Table 1 of Liu and Liang: the error with 2, 3, 5 and 10 pieces.
 TABLE_1 = [

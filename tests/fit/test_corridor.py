@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy.optimize import linprog
-from support.fitting import LINE, fit_of
 
 import reluc_core
 from reluc_core.fit.corridor import Corridor
 from reluc_core.fit.machine import quick_start
+from support.fitting import LINE, fit_of
 
 
 def random_corridor(random):

@@ -7,9 +7,9 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support.fitting import LINE, dense, fit_of, seen_error
 
 from reluc_core.errors import RelucError
+from support.fitting import LINE, dense, fit_of, seen_error
 
 TERMS = {
     "sin({})": mpmath.sin,

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
-from support.fitting import LINE, fit_of, seen_error
 
 from reluc_core.errors import RelucError
+from support.fitting import LINE, fit_of, seen_error
 
 FEWEST = [
     ("x^2", (-3.5, 3.5), (8, 12, 25, 35)),

@@ -3,12 +3,12 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.fitting import LINE, fit_of
 
 from reluc_core.domain import WHOLE_LINE
 from reluc_core.errors import RelucError
 from reluc_core.polyline import Polyline
 from reluc_core.targets.table import Table
+from support.fitting import LINE, fit_of
 
 ZIGZAG = ([0, 1, 2, 3], [0, 2, 1, 3])
 REPEATED = ([2, 0, 1, 1], [0, 0, 0, 1])

@@ -236,7 +236,7 @@ def _moved(knots: Floats, slopes: Floats, chords: Chords) -> Floats:
             return knots + steps
         # Long steps are taken in the logarithm of each width, which cannot reorder the knots.
         running = np.append(0, np.cumsum(widths * np.exp(np.clip(growth, -3, 1))))
-        return np.interp(running, (0, running[-1]), knots[[0, -1]])
+        return np.asarray(np.interp(running, (0, running[-1]), knots[[0, -1]]))
     return _divided(knots, np.append(0, np.cumsum(roots)), len(roots))
 
 

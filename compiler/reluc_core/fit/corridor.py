@@ -47,7 +47,7 @@ class Corridor:
         left, right = self.left[0], self.right[0]
 
         def heights(rows: slice, places: Floats) -> Floats:
-            return y[rows] + slope[rows] * (places - x[rows])
+            return np.asarray(y[rows] + slope[rows] * (places - x[rows]))
 
         before, after = slice(None, -1), slice(1, None)
         closes = closes[before]

@@ -7,6 +7,7 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
 
+from reluc_core.arrays import frozen
 from reluc_core.domain import Domain
 from reluc_core.fit.band import exact_value, round_up
 from reluc_core.polyline import Polyline
@@ -18,7 +19,7 @@ from reluc_core.targets.formula import Formula
 from reluc_core.targets.table import Table
 from reluc_core.targets.values import evaluate_expr
 
-# Nested folds double the pieces each time, and rationals are slow: past this the corridor is quicker.
+# Nested folds double the pieces each time, and rationals are slow: past this, use the corridor.
 _MOST_WORK = 20_000
 
 
@@ -156,7 +157,8 @@ def _rounded(pieces: Pieces, stop: Place, domain: Domain) -> tuple[Polyline, flo
 
     ends = zip(domain, (pieces[0][1], pieces[-1][1]), strict=True)
     slopes = [line.slope if math.isinf(end) else Fraction(0) for end, line in ends]
-    shape = Polyline(knots, [float(value(Fraction(x))) for x in knots], *map(float, slopes))
+    values = [float(value(Fraction(x))) for x in knots]
+    shape = Polyline(frozen(knots), frozen(values), *map(float, slopes))
     slack = max(abs(exact_value(shape, p) - value(p)) for p in {*places, *map(Fraction, knots)})
     # A rounded tail is excused a few ulps of |f|, which is no excuse until f has passed zero.
     for outward, slope, end in zip((-1, 1), slopes, shape.values[[0, -1]], strict=True):

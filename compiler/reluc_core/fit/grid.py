@@ -16,7 +16,7 @@ from reluc_core.limits import MAX_PIECES
 
 THICKNESS = 4e-4
 """The band's thickness as a share of the error; it takes about 70 cells a piece."""
-# A thousand cells cost no more than one, so a fit of few pieces gets a band up to this much thinner.
+# A thousand cells cost no more than one, so few pieces get a band up to this much thinner.
 _CHEAP_CELLS, _MOST_THINNING = 1000, 256
 _MOST_SPLITS = 64  # of one cell in one round, since the bounds on a wide cell exaggerate
 _MOST_ROUNDS = 400  # enough to close in on zero from 1e300 to 1e-300
@@ -52,11 +52,13 @@ class Grid:
 
     def refine(self, pieces: int | None, tol: float | None, goal: float = math.inf) -> bool:
         """Thin the band to suit the request, and to `goal`. Returns whether anything changed."""
-        cells = self.sags.shape[1]
+        cells = len(self.sags[0])
         for _ in range(_MOST_ROUNDS):
             weights, thickness = self._thickness()
-            self.goal = min(goal, self._suitable_goal(pieces, tol))
-            if self._reach_out():
+            x, y = self.points[:2]
+            error = tol or likely_error(x, y, self.rules.relative, pieces or 1)
+            self.goal = min(goal, self._suitable_goal(error))
+            if sum(self._reach_out(side, error) for side in self.lines):
                 continue
             splits = self._splits(thickness, weights, tol or math.inf)
             if splits is None:
@@ -67,7 +69,7 @@ class Grid:
             if splits.max() == 1:
                 break
             self._split(splits)
-        return self.sags.shape[1] > cells
+        return len(self.sags[0]) > cells
 
     def thickest(self) -> tuple[float, float, bool]:
         """Where the band is thickest, how thick, and whether that cell is too short to split."""
@@ -107,10 +109,8 @@ class Grid:
             widths /= np.abs(values)
         return max(4 * float(widths.max()), 1e-300)
 
-    def _suitable_goal(self, pieces: int | None, tol: float | None) -> float:
+    def _suitable_goal(self, error: float) -> float:
         x, y, relative = self.points[0], self.points[1], self.rules.relative
-        error = tol if pieces is None else likely_error(x, y, relative, pieces)
-        assert error is not None
         cheap = 2 * (float(demand(x, y, relative).sum()) / _CHEAP_CELLS) ** 2
         goal = THICKNESS * error
         return max(min(goal, cheap), goal / _MOST_THINNING, self.resolution() / 4)
@@ -168,8 +168,8 @@ class Grid:
     def _touched(self) -> Mask:
         """The cells that are too thick for a fit on one side of f to touch it where it has to.
 
-        That is along the tangent at a forced point, which it may have to follow, and with `keep_range`
-        at f's extreme, which may hide in any cell that reaches past the values seen.
+        That is along the tangent at a forced point and, with `keep_range`, at f's extreme, which
+        may hide in any cell that reaches past the values seen.
         """
         above = self.rules.side == "above"
         x, values = self.points[0], self.points[1] * (1 if above else -1)
@@ -210,28 +210,28 @@ class Grid:
         ends = (np.take(points[:2], at, axis=1) for at in (changed, changed + 1))
         self.sags[:, changed] = self._sags(*ends)
 
-    def _reach_out(self) -> bool:
-        """Lengthen the grid towards each tail that is still too thick. Returns whether it did."""
-        grew = False
-        for side, (slope, intercept) in self.lines.items():
-            edge = self.points[:, min(-side, 0)]
-            start = abs(edge[0])
-            least, most = self.gauge.tail_gap(side, start)
-            goal = self.goal * (abs(edge[1]) if self.rules.relative else 1)
-            goal *= _THICK_TAIL if start >= _NEAR else 1
-            noise = 4 * THINNEST * (abs(slope) * start + abs(intercept))
-            if most - least <= max(goal, noise) or start > _FARTHEST:
-                continue
-            excess = (most - least) / max(goal, noise)
-            doublings = math.ceil(math.log2(min(excess, 64))) if start >= _NEAR else 1
-            x = side * start * 2 ** np.linspace(0, doublings, 32 * doublings + 1)[1:]
-            added = np.column_stack([edge, self._points(x)])[:, ::side]
-            sags = self._sags(added[:, :-1], added[:, 1:])
-            added = added[:, 1:] if side > 0 else added[:, :-1]
-            self.points = np.concatenate([self.points, added][::side], axis=1)
-            self.sags = np.concatenate([self.sags, sags][::side], axis=1)
-            grew = True
-        return grew
+    def _reach_out(self, side: int, error: float) -> bool:
+        """Lengthen the grid towards a tail that is still too thick. Returns whether it did."""
+        slope, intercept = self.lines[side]
+        edge = self.points[:, min(-side, 0)]
+        start, weight = abs(edge[0]), abs(edge[1]) if self.rules.relative else 1
+        goal = self.goal * weight
+        rounding = THINNEST * (abs(slope) * start + abs(intercept))
+        allowed = max(goal * (_THICK_TAIL if start >= _NEAR else 1), 4 * rounding)
+        if slope and rounding > goal:  # further out, rounding would cost more than the tail does
+            allowed = max(allowed, error * weight / 2)
+        least, most = self.gauge.tail_gap(side, start)
+        if most - least <= allowed or start > _FARTHEST:
+            return False
+        leap = min((most - least) / allowed, 2 if start < _NEAR else 8 if slope else 64)
+        doublings = math.ceil(math.log2(leap))
+        x = side * start * 2 ** np.linspace(0, doublings, 32 * doublings + 1)[1:]
+        added = np.column_stack([edge, self._points(x)])[:, ::side]
+        sags = self._sags(added[:, :-1], added[:, 1:])
+        added = added[:, 1:] if side > 0 else added[:, :-1]
+        self.points = np.concatenate([self.points, added][::side], axis=1)
+        self.sags = np.concatenate([self.sags, sags][::side], axis=1)
+        return True
 
     def _points(self, x: Floats) -> Floats:
         # Narrowing an enclosure is slow, so ask for it only where cancellation would show.

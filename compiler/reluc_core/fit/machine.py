@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from reluc_core.fit import kernel
 from reluc_core.progress import task
 
 # Python walks about this many vertices in the time that numba takes to load.
-_WORTH_INTERPRETING = 150_000
+_WORTH_INTERPRETING = 400_000
 _allowance: ContextVar[int] = ContextVar("vertices_to_interpret", default=0)
 
 
@@ -44,7 +45,7 @@ def run_kernel(
     else:
         _allowance.set(0)
         # numba compiles anew for an array that is read-only or strided.
-        x, floor = (np.require(row, requirements="CW") for row in (x, floor))
+        x, floor = (np.require(row, requirements=("C", "W")) for row in (x, floor))
         count = _compiled()(x, floor, -ceiling, left, right, *np.empty((2, hull_size)), links)
     return count, links.reshape(-1, kernel.LINK_FIELDS)
 
@@ -56,7 +57,7 @@ def _compiled() -> Callable[..., int]:
         from numba.extending import register_jitable
 
         # The kernel allocates nothing, so it can do without reference counts.
-        options = {"error_model": "numpy", "_nrt": False}
+        options: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
         for helper in (kernel.push, kernel.tangent, kernel.slide, kernel.extend):
             register_jitable(**options)(helper)
         row, end = "float64[::1]", "UniTuple(float64, 3)"

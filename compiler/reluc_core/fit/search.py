@@ -101,7 +101,7 @@ def _least_error(walls: Walls, pieces: int | None, enough: float, precision: flo
 def _best_path(
     walls: Walls, error: float, allowed: int, goal: float, mirror: Mirror | None, precision: float
 ) -> Solution:
-    """Of the paths with about this error: the one with the fewest pieces, symmetric if it can be."""
+    """Of the paths with about this error, one with the fewest pieces; symmetric if it can be."""
     # An exact target has no blur to hide behind: it gives up no more than the search's precision.
     give = min(1.0, precision / 1e-5, 1000 / allowed)
     corridors = [walls.corridor(e) for e in (error, min(error * (1 + give * _HELPS), goal))]

@@ -95,7 +95,7 @@ def _level_crossings(target: Target, band: Band) -> Floats | None:
     def stray(end: int, x: Floats, y: Floats) -> Floats:
         tail = band.tails[end]
         assert tail is not None
-        return np.abs(y - tail.value - tail.slope * (x - band.x[end]))
+        return np.asarray(np.abs(y - tail.value - tail.slope * (x - band.x[end])))
 
     strays = [stray(end, band.x, band.values) for end in (0, -1)]
     level = np.minimum(*strays).max() / 3
@@ -104,6 +104,6 @@ def _level_crossings(target: Target, band: Band) -> Floats | None:
         first = int(np.argmax(strays[end][::inward] > level))
         if first == 0:
             return None
-        x = np.linspace(*band.x[::inward][first - 1 : first + 1], 257)
+        x = np.linspace(band.x[::inward][first - 1], band.x[::inward][first], 257)
         places.append(np.interp(level, stray(end, x, target(x)), x))
     return np.array(places)

@@ -38,22 +38,17 @@ def _none_fewer(walls: Walls, pieces: int, tol: float) -> bool:
 def _band(table: Table, domain: Domain, rules: Constraints) -> Band:
     knots = table.low.knots
     inside = slice(np.searchsorted(knots, domain.low), np.searchsorted(knots, domain.high, "right"))
-    x = knots[inside]
-    added = _added_vertices(x, domain, rules.through)
-    at = np.searchsorted(x, added)
-    x = np.insert(x, at, added)
-    low, high = (
-        np.insert(
-            side.values[inside], at, [up * round_up(up * exact_value(side, p)) for p in added]
-        )
-        for up, side in ((-1, table.low), (1, table.high))
-    )
-    values = low + (high / 2 - low / 2)
-    slack: Floats | float = 0.0
+    x, low, high = knots[inside], table.low.values[inside], table.high.values[inside]
+    if len(added := _added_vertices(x, domain, rules.through)):
+        at = np.searchsorted(x, added)
+        x = np.insert(x, at, added)
+        low = np.insert(low, at, [-round_up(-exact_value(table.low, place)) for place in added])
+        high = np.insert(high, at, [round_up(exact_value(table.high, place)) for place in added])
+    values = low if table.low is table.high else low / 2 + high / 2
+    trough, crest = low, high
     if table.slack:
         slack = table.slack + np.spacing(np.maximum(-low, high) + table.slack)
-    trough, crest = low + slack, high - slack
-    low, high = low - slack, high + slack
+        low, high, trough, crest = low - slack, high + slack, low + slack, high - slack
     ends = zip(domain, (table.low.left_slope, table.low.right_slope), values[[0, -1]], strict=True)
     left, right = (Tail(slope, value) if math.isinf(end) else None for end, slope, value in ends)
     size = float(np.abs(values).max())
@@ -65,7 +60,7 @@ def _band(table: Table, domain: Domain, rules: Constraints) -> Band:
 
 
 def _added_vertices(knots: Floats, domain: Domain, through: tuple[float, ...]) -> Floats:
-    """What the band needs besides the table's own knots: two at least, and a gate for each point."""
+    """What the band needs besides the table's knots: two at least, and the forced points."""
     added = np.array([place for place in (*domain, *through) if math.isfinite(place)])
     known = np.concatenate([added, knots[:1], knots[-1:]])
     first, last = known.min(), known.max()

@@ -127,7 +127,7 @@ class Walls:
         return band.trough + blur, band.crest - blur
 
     def _absolute(self, error: float, value: Floats | float) -> Floats | float:
-        return error * abs(value) if self.rules.relative else error
+        return error * np.abs(value) if self.rules.relative else error
 
     def _around(self, low: Floats, high: Floats, error: float) -> tuple[Floats, Floats]:
         side = self.rules.side
