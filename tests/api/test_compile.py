@@ -137,6 +137,17 @@ def test_a_budget_is_spent_to_the_last_useful_piece(topology):
     assert net.neurons <= 20 < larger.neurons
 
 
+def test_a_budget_sees_past_counts_of_pieces_that_gain_nothing():
+    # Until there is a piece for each half wave, no fit beats the constant 0.
+    assert reluc.compile("sin(x)", (0, 100), neurons=60).error < 0.05
+
+
+def test_a_domain_with_one_number_of_the_format_is_still_bounded(tmp_path):
+    net = reluc.compile("sin(x)", (1e9, 1e9 + 6), tol=1e-3)
+    x, y = exported(net, [1e9], tmp_path)
+    assert abs(y - np.sin(x)) <= net.error
+
+
 def test_a_budget_stops_where_the_format_does():
     small, large = (reluc.compile("exp(x)", (0, 1), neurons=n) for n in (40, 100_000))
     assert large.error <= small.error and large.neurons < 500

@@ -8,7 +8,7 @@ from reluc_core.lowering.candidate import Candidate
 from reluc_core.lowering.fits import Fits
 
 # The search stops with the count of pieces known to this share; the error goes as its square.
-_BRACKET = 0.002
+_BRACKET = 0.005
 # A symmetric fit shares neurons, so a count just past one that is too dear may fit after all.
 _LOOK_AHEAD = 3
 # Pieces are dropped by this factor at a time while rounding outweighs what they gain.
@@ -58,10 +58,12 @@ def _saturated(candidate: Candidate) -> bool:
 
 def _most_pieces(fits: Fits, best: Candidate, low: int, neurons: int) -> Candidate:
     """Search between `low` pieces, which are affordable, and a count that is not."""
+    cost = {low: best.neurons}
 
     def affordable(pieces: int) -> bool:
         nonlocal best
         trial = Candidate(fits.get(pieces=pieces), best.topology, fits.wishes)
+        cost[pieces] = trial.neurons
         if trial.neurons <= neurons and trial.fit.error < best.fit.error:
             best = trial
         return trial.neurons <= neurons
@@ -70,17 +72,17 @@ def _most_pieces(fits: Fits, best: Candidate, low: int, neurons: int) -> Candida
     while high - low > max(1, _BRACKET * low) and not _saturated(best):
         if high > MAX_PIECES:
             # The error falls as the square of the pieces. A modest overshoot brackets well.
-            room = (neurons / max(best.neurons, 1)) ** _GROWTH.get(best.topology, 1)
+            room = (neurons / max(cost[low], 1)) ** _GROWTH.get(best.topology, 1)
             useful = 2 * math.sqrt(best.fit.error / best.resolution) if best.resolution else 8
             pieces = min(int(low * min(room, useful, 16) * 1.02) + 1, MAX_PIECES)
         else:
-            pieces = (low + high) // 2
-        if not affordable(pieces):
-            high = pieces
-        elif best.fit.pieces < pieces / 2 - _LOOK_AHEAD:
-            return best  # the target has no use for more pieces
-        else:
+            # Interpolate the cost, keeping off the ends so that the bracket always shrinks.
+            share = (neurons + 0.5 - cost[low]) / (cost[high] - cost[low])
+            pieces = low + math.ceil((high - low - 1) * min(max(share, 0.1), 0.9))
+        if affordable(pieces):
             low = pieces
+        else:
+            high = pieces
     if high - low == 1 and high + _LOOK_AHEAD <= MAX_PIECES:
         for pieces in range(high + 1, high + 1 + _LOOK_AHEAD):
             affordable(pieces)

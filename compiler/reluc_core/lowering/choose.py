@@ -25,6 +25,8 @@ _LEAST_SHARE = 0.1
 _SCOUTING_PIECES = 16
 # No tolerance below this many ulps of the function's values can be met.
 _FLOOR_ULPS = 2
+# A sum of this many hinges is slow to build and rounds more than a network of short sums does.
+_MOST_RIVAL_NEURONS = 8192
 
 
 def compile_target(target: Target, domain: Domain, wishes: Wishes) -> Compiled:
@@ -83,7 +85,8 @@ def _each(topologies: Iterable[str], make: Callable[[str], Candidate]) -> list[C
             refusals.append(refusal)
     if not candidates:
         raise refusals[0]
-    return candidates
+    rivals = [option for option in candidates if option.neurons <= _MOST_RIVAL_NEURONS]
+    return rivals or [min(candidates, key=lambda option: option.neurons)]
 
 
 def _cheapest(tried: list[Candidate], good: Callable[[Candidate], bool]) -> Candidate | None:

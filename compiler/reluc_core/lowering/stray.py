@@ -1,12 +1,12 @@
 """How far a graph strays from a polyline once it is stored and run in a format."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
-from reluc_core.arrays import Floats, epsilon, largest
+from reluc_core.arrays import Floats, epsilon, largest, rounded
 from reluc_core.domain import Domain
 from reluc_core.fit.result import Fit
 from reluc_core.ir.graph import Graph
@@ -23,6 +23,8 @@ _STORED_SHARE = 0.25
 _STRETCH_SPAN = 1e4
 # The rounding at an extreme value is judged by this share of the probes, those nearest to it.
 _NEAR_SHARE = 0.1
+# The worst of fewer draws than this says too little about another runtime's.
+_FEWEST_TELLING_PROBES = 1024
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,26 @@ def measure_running(
     x, allowance, values = x[promised], allowance[promised], shape(x[promised])
     if not len(x):
         return values, values, math.inf
+    seen = rounding_seen(graph, x[:, None], dtype)[:, 0]
+    if len(x) < _FEWEST_TELLING_PROBES and fit.domain.finite:
+        seen = np.maximum(seen, _seen_between(graph, x, dtype))
     with np.errstate(over="ignore"):
-        noise = SAFETY[dtype] * np.maximum(rounding_seen(graph, x[:, None], dtype).T - allowance, 0)
+        noise = SAFETY[dtype] * np.maximum(seen - allowance, 0)
         looked_up = np.where(allowance > 0, 0, _look_up_rounding(shape, x, dtype))
-    return values, noise[0], largest_share(np.maximum(noise[0], looked_up), values, fit)
+    return values, noise, largest_share(np.maximum(noise, looked_up), values, fit)
+
+
+def _seen_between(graph: Graph, x: Floats, dtype: str) -> Floats:
+    """More draws of the rounding near each x, for a domain on which the format has few numbers.
+
+    The graph is moved to the origin, where they lie close together.
+    """
+    moved = replace(graph, bias=graph.bias + graph.weight[:, [0]] @ x[:1]).stored_as(dtype)
+    spacing = epsilon(dtype) * np.abs(x).max()
+    steps = np.linspace(0, spacing, _FEWEST_TELLING_PROBES // len(x) + 1)
+    near = rounded((x - x[0])[:, None] + steps, dtype)
+    seen: Floats = rounding_seen(moved, near.reshape(-1, 1), dtype).reshape(near.shape).max(axis=1)
+    return seen
 
 
 def _look_up_rounding(shape: Polyline, x: Floats, dtype: str) -> Floats:

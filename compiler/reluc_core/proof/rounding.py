@@ -13,7 +13,7 @@ from reluc_core.ir.ranges import sum_ranges
 
 SAFETY = {"float16": 1.5, "float32": 2.5, "float64": 2.5}
 """The worst of a few thousand probes in three summation orders lies near four standard
-deviations, and the worst of all 2^32 inputs near six. float16 has hardly more inputs than probes."""
+deviations, and the worst of all 2^32 inputs near six. float16 has few enough to try them all."""
 
 # Adding term by term runs without BLAS, so large graphs get that only on some of the probes.
 _MOST_TERMS = 3 * 10**7
