@@ -88,3 +88,9 @@ def test_dead_and_always_on_neurons_depend_on_the_box():
 def test_a_box_that_does_not_fit_is_refused(box):
     with pytest.raises(RelucError, match=r"one \(low, high\) for each input"):
         sum_ranges(mlp([2, 2, 1]), box)
+
+
+@pytest.mark.parametrize("inputs", [1, 2])
+def test_a_sum_that_underflows_is_still_enclosed(inputs):
+    layers = [([[1e-200] * inputs], [0]), ([[1e-200]], [0]), ([[1e300]], [0])]
+    assert sum_ranges(Graph.chain(layers), [(0, 1)] * inputs)[1][-1] >= 1e-100

@@ -87,3 +87,8 @@ def test_a_width_that_cannot_work_is_refused_with_one_that_can():
 def test_a_width_must_be_a_whole_number(width):
     with pytest.raises(RelucError, match="whole number"):
         schedule(mlp([1, 2, 1]), width=width)
+
+
+def test_weights_at_the_ends_of_float64_are_carried():
+    graph = bypassed(np.array([[1e-300, 0, 0, 0, 0, 0], [1e300, 1, 0, 0, 0, 0]]))
+    assert_allclose(schedule(graph, BOX)(POINTS), graph(POINTS), rtol=1e-11, atol=1e-12)

@@ -48,6 +48,9 @@ class Precision:
         return self.of(head) + self.of(rest.astype(np.float64))
 
 
+TINY = float(np.finfo(np.float64).smallest_normal)
+"""More than a float64 operation loses when it underflows."""
+
 LONG = Precision()
 EXACT = Precision(decimal.MAX_PREC)
 """Sums and products never round. Not for division."""

@@ -9,6 +9,7 @@ import numpy as np
 from reluc_core.arrays import Floats, epsilon
 from reluc_core.domain import Box
 from reluc_core.ir.graph import Graph
+from reluc_core.ir.precision import TINY
 from reluc_core.targets.expr import Expr
 
 _EPS = epsilon("float64")
@@ -59,9 +60,12 @@ class _Bounds:
         units, weight = self.layers[k], self.graph.weight
         entries = slice(weight.indptr[units.start], weight.indptr[units.stop])
         rows, bias = self.graph.readers[entries] - units.start, self.graph.bias[units]
-        terms = np.sort(weight.data[entries] * self.values[:, weight.indices[entries]], axis=0)
+        read = self.values[:, weight.indices[entries]]
+        factors = np.where(weight.data[entries] > 0, read, read[::-1])
+        terms = weight.data[entries] * factors
+        sizes = np.abs(terms) + (factors != 0) * (TINY / _EPS)
         share = 2 * _EPS * np.bincount(rows, minlength=len(bias))
-        low, high, below, above = (np.bincount(rows, t, len(bias)) for t in (*terms, *abs(terms)))
+        low, high, below, above = (np.bincount(rows, t, len(bias)) for t in (*terms, *sizes))
         self._magnitudes[units] = below + above + np.abs(bias)
         lower = low + bias - share * (below + np.abs(bias))
         upper = high + bias + share * (above + np.abs(bias))

@@ -8,7 +8,7 @@ import numpy as np
 
 from reluc_core.arrays import AnyArray, Floats, Indices, epsilon
 from reluc_core.ir.bundle import INTERPOLATION_EPS, Bundle, spans, starts_of
-from reluc_core.ir.precision import LONG, Precision, size
+from reluc_core.ir.precision import LONG, TINY, Precision, size
 from reluc_core.ir.stages import Stage
 
 # Up to this many values, the calls that a round of pairing makes cost more than a whole table.
@@ -87,7 +87,7 @@ class Sums:
         # A decimal may have more digits than its precision, so even a copy of it can round.
         magnitude[stage.copies & (self.precision.digits is None)] = 0
         error = sums.error + roundings * self.precision.eps * magnitude
-        error += stage.total(weights * sources.error[stage.columns])
+        error += stage.total(weights * (sources.error + TINY)[stage.columns]) + TINY
         # The bound is itself a float64 sum.
         error *= 1 + (len(sources) + 8) * epsilon("float64")
         return Bundle(starts, x, y, rates, error)

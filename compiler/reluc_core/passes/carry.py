@@ -67,7 +67,6 @@ def _cheapest(needs: csr_array, ranges: Floats, layer: Layer, always_on: Mask) -
     nothing = csr_array((len(rows), size + 1))
     crossings = [_Crossing(sparse.hstack([nothing, readers]), lanes) for readers, lanes in options]
     if len(rows):
-        # Terms that grow without bound must not be made to cancel: rounding would tilt a tail.
         known = _identities(layer, always_on) if np.isfinite(ranges).all() else None
         crossings += _by_elimination(wanted, ranges, known, size + 1)
     readers, lanes = min(crossings, key=lambda c: neurons_to_carry(_ranges(c.lanes, ranges)).sum())
@@ -105,8 +104,13 @@ def _by_elimination(
     bounded = np.isfinite(ranges[:, read]).all(axis=0)
     scale = np.where(bounded, np.abs(ranges[:, read]).max(axis=0), 1.0)
     matrix = rows[:, columns].toarray()
-    readers, lanes, rest = _eliminate(matrix, free, scale)
-    cancelled = np.abs(readers) @ np.abs(lanes) > 2 * np.abs(matrix[free:, : len(read)])
+    try:
+        with np.errstate(all="raise"):
+            readers, lanes, rest = _eliminate(matrix, free, scale)
+            cancelled = np.abs(readers) @ np.abs(lanes) > 2 * np.abs(matrix[free:, : len(read)])
+    except FloatingPointError:
+        return []
+    # Terms that grow without bound must not be made to cancel: rounding would tilt a tail.
     if np.any(cancelled & ~bounded):
         return []
     spread = sparse.eye_array(values + given, format="csr")

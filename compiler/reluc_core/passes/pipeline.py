@@ -8,26 +8,14 @@ from reluc_core.errors import RelucError
 from reluc_core.ir.check import check_well_formed, find_flaw
 from reluc_core.ir.graph import Graph
 from reluc_core.passes.edit import admit
-from reluc_core.passes.fold import fold, fuse
-from reluc_core.passes.merge import merge
-from reluc_core.passes.prune import prune
-from reluc_core.passes.schedule import schedule
-from reluc_core.passes.stabilize import cancels_far_out, stabilize
+from reluc_core.passes.fold import fold as fold
+from reluc_core.passes.fold import fuse as fuse
+from reluc_core.passes.merge import merge as merge
+from reluc_core.passes.prune import prune as prune
+from reluc_core.passes.schedule import schedule as schedule
+from reluc_core.passes.stabilize import cancels_far_out
+from reluc_core.passes.stabilize import stabilize as stabilize
 from reluc_core.progress import task
-
-__all__ = [
-    "Pass",
-    "Steps",
-    "fold",
-    "fuse",
-    "merge",
-    "optimizing_passes",
-    "prune",
-    "run_passes",
-    "schedule",
-    "simplify",
-    "stabilize",
-]
 
 Pass = Callable[[Graph], Graph]
 Steps = tuple[tuple[str, int], ...]
