@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import reluc
-from support.runtime import run_file
+from support.exports import run_file
 
 TABLE_1 = [("exp(x)", (0, 1)), ("x^2", (-1, 1)), ("x^3", (0, 1))]
 ACTIVATIONS = {
@@ -30,7 +30,7 @@ def exported(net, x, tmp_path):
     """The inputs as the file sees them, and its outputs."""
     net.save(tmp_path / "net.onnx")
     x = np.asarray(x).astype(net.dtype)
-    return x.astype(float), run_file(tmp_path / "net.onnx", x[:, None])[:, 0].astype(float)
+    return x.astype(float), run_file(tmp_path / "net.onnx", x).astype(float)
 
 
 @pytest.mark.parametrize(("dtype", "limit"), [("float64", 1e-12), ("float32", 1e-5)])

@@ -23,7 +23,7 @@ from reluc_core.topologies.lower import Lowered, Request, lower, neuron_count
 _SMALL_SHARE = 0.25
 # No network's bound on its rounding is much below this many ulps of its largest value.
 _UNAVOIDABLE_ULPS = 16
-# What an inexact construction may add to the fit's error when no tolerance says more.
+# Rounding of up to this share of the error is not worth a neuron to avoid.
 _SLACK_SHARE = 0.02
 
 
@@ -53,7 +53,7 @@ class Candidate:
     @cached_property
     def _request(self) -> Request:
         fit, wishes = self.fit, self.wishes
-        slack = max(_SLACK_SHARE * fit.error, ((wishes.tol or 0) - fit.error) / 2)
+        slack = _SLACK_SHARE * max(fit.error, wishes.tol or 0)
         if fit.constraints.relative:
             slack *= float(np.abs(fit.values).min())
         request = Request(

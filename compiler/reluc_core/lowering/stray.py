@@ -25,6 +25,8 @@ _STRETCH_SPAN = 1e4
 _NEAR_SHARE = 0.1
 # The worst of fewer draws than this says too little about another runtime's.
 _FEWEST_TELLING_PROBES = 1024
+# `verify` works in float64 too, and could not prove again a claim with less room than this.
+_PROVABLE_ULPS = 16
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,8 @@ def _look_up_rounding(shape: Polyline, x: Floats, dtype: str) -> Floats:
     """
     rises = np.concatenate([[0], np.abs(np.diff(shape.values)), [0]])
     rise = rises[np.searchsorted(shape.knots, x)]
-    return epsilon(dtype) * (np.abs(shape(x)) + 2 * rise)
+    ulps = _PROVABLE_ULPS if dtype == "float64" else 1
+    return epsilon(dtype) * (ulps * np.abs(shape(x)) + 2 * rise)
 
 
 def largest_share(distances: Floats, values: Floats, fit: Fit) -> float:
