@@ -1,5 +1,6 @@
 import math
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import mpmath as mp
 import numpy as np
@@ -33,6 +34,7 @@ LINES = {
     "atan": ((0, -math.pi / 2), (0, math.pi / 2)),
     "exp(-x^2)": LEVEL,
     "exp(-x^4)": LEVEL,
+    "exp(sqrt(abs(x)) - abs(x))": LEVEL,
     "exp(-abs(x))*sin(x)": LEVEL,
     "sin(x)/x": LEVEL,
     "1/(1 + x^2)": LEVEL,
@@ -94,3 +96,11 @@ def test_tails_of_random_formulas_hold_their_values():
                     assert tail.gap.low - doubt <= gap <= tail.gap.high + doubt, f.label
                     checked += 1
     assert checked > 400
+
+
+def test_threads_do_not_disturb_each_others_precision():
+    def slope(k):
+        return asymptote(formula(f"x*tanh(softplus(pi*x + {k}))"), 1)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(slope, range(40))) == {(1, 0)}

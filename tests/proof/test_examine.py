@@ -69,6 +69,10 @@ def test_a_jump_is_measured_and_refused_unless_it_is_small(text, domain, place, 
         ("where(x > 0, x*log(x), 0)", -1, 1),
         ("sin(9*x)/sin(x)", -1, 10),
         ("log(cosh(x))", 0, 1e6),
+        ("abs(x - round(x))", 0, 5),
+        ("sqrt(0.01 - x^2)", -0.1, 0.1),
+        ("sqrt(2 - x^2)", 0, math.sqrt(2)),
+        ("exp(-log(x)^2/2)/x", 0, 5),
     ],
 )
 def test_continuous_functions_pass(text, low, high):

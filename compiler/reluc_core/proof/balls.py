@@ -2,7 +2,9 @@
 
 import math
 import operator
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -19,6 +21,14 @@ Ball = Any
 
 # The last outlasts the cancellation of the largest float64 down to the smallest.
 _PRECISIONS = (128, 512, 2304)
+_lock = threading.RLock()
+
+
+@contextmanager
+def working_precision(bits: int) -> Iterator[None]:
+    """Arb's precision is one setting for the whole process, so threads take turns."""
+    with _lock, ctx.workprec(bits):
+        yield
 
 
 def _where(condition: Ball, yes: Ball, no: Ball) -> Ball:
@@ -69,7 +79,7 @@ def sharp_points(expr: Expr, x: Floats, within: float) -> Interval:
     ends = np.tile([-np.inf, np.inf], (len(x), 1))
     pending = np.arange(len(x))
     for precision in _PRECISIONS:
-        with ctx.workprec(precision):
+        with working_precision(precision):
             for k in pending:
                 ends[k] = float_bounds(ball_value(expr, arb(float(x[k]))))
         pending = np.flatnonzero(Interval(*ends.T).wider_than(within))

@@ -14,6 +14,7 @@ from reluc_core.targets.calculus import derivative, expanded
 from reluc_core.targets.catalogue import CONSTANTS, PRIMITIVES, Primitive
 from reluc_core.targets.expr import Expr, variable
 from reluc_core.targets.program import Program
+from reluc_core.targets.values import power
 
 POWER_ULPS = 4
 _ZERO = Interval.of(0.0)
@@ -106,13 +107,13 @@ def _apply(primitive: Primitive, argument: Interval) -> Interval:
 
 
 def _power(base: Interval, exponent: Interval) -> Interval:
-    whole = exponent.low.ndim == 0 and exponent.low == exponent.high
-    if whole and float(exponent.low).is_integer():
+    fixed = exponent.low.ndim == 0 and exponent.low == exponent.high
+    if fixed and float(exponent.low).is_integer():
         return _whole_power(base, float(exponent.low))
     # On a base that is not negative, the power is monotone in each argument.
     ends = np.where(base.low > 0, base.low, 0.0), np.abs(base.high)
-    powers = (exponent.low,) if whole else (exponent.low, exponent.high)
-    corners = np.array([np.power(end, power) for end in ends for power in powers])
+    powers = (exponent.low,) if fixed else (exponent.low, exponent.high)
+    corners = np.array([end**a for end in ends for a in powers])
     y = _widened(corners.min(axis=0), corners.max(axis=0), POWER_ULPS, True)
     # A negative base has a value only at whole exponents, and there it has either sign.
     signed = (base.low < 0) & (np.floor(exponent.high) >= exponent.low)
@@ -128,9 +129,7 @@ def _whole_power(base: Interval, exponent: float) -> Interval:
         size = abs(base)
         y = _widened(size.low**exponent, size.high**exponent, POWER_ULPS, size.high > 0)
         return Interval(np.maximum(y.low, 0), y.high)
-    # NumPy raises negative numbers many times more slowly than positive ones.
-    low, high = (np.copysign(np.abs(end) ** exponent, end) for end in (base.low, base.high))
-    y = _widened(low, high, POWER_ULPS, base.high > 0)
+    y = _widened(power(base.low, exponent), power(base.high, exponent), POWER_ULPS, base.high > 0)
     return Interval(np.where(base.low < 0, np.minimum(y.low, -TINY), np.maximum(y.low, 0)), y.high)
 
 

@@ -78,10 +78,18 @@ def _factored(u: Series) -> tuple[Scale, Series]:
 
 def _exp(u: Series) -> Series:
     large = u.part(FLAT.__lt__)
-    if all(scale in _EXPONENTS and is_constant(c) for scale, c in large.terms):
-        rates = (rate_of(large.coefficient(scale) * UNIT) for scale in _EXPONENTS)
-        return u.term(1, (*rates, 0)) * u.part(FLAT.__ge__).through(arb_series.exp)
-    # With m the leading scale, exp(-c*m) * m^n falls once c*m is past n.
+    plain = [(scale, c) for scale, c in large.terms if scale in _EXPONENTS and is_constant(c)]
+    rest = large.part(lambda scale: scale not in dict(plain))
+    if rest.terms and not all(c < 0 and scale < rest.terms[0][0] for scale, c in plain):
+        return _decay(u)
+    kept = Series(plain, u.length)
+    rates = (rate_of(kept.coefficient(scale) * UNIT) for scale in _EXPONENTS)
+    result = u.term(1, (*rates, 0)) * u.part(FLAT.__ge__).through(arb_series.exp)
+    return result * _decay(rest) if rest.terms else result
+
+
+def _decay(u: Series) -> Series:
+    """A bound on exp(u), for u below -c*m: exp(-c*m) * m^n falls once c*m is past n."""
     scale, size = u.leading()
     rate, least = -size.upper(), (1 / peak(_scaled(scale, -1))).lower()
     if not rate * least >= _DECAY_ORDER:

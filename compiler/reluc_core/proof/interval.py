@@ -84,10 +84,10 @@ class Interval:
         return self.magnitude < np.inf
 
     @_quiet
-    def wider_than(self, within: float) -> Mask:
-        """Where it is wider than that, and than rounding alone would leave it."""
+    def wider_than(self, within: float, share: float = _ROUNDING) -> Mask:
+        """Where the width is over `within` plus a share of the value, short of sure overflow."""
         least = abs(self).low
-        return (self.width > within + _ROUNDING * least) & (least < LARGEST * (1 - _ROUNDING))
+        return (self.width > within + share * least) & (least < LARGEST * (1 - _ROUNDING))
 
     def hull(self, other: "Interval") -> "Interval":
         return Interval(np.minimum(self.low, other.low), np.maximum(self.high, other.high))

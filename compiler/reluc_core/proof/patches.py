@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import cache, lru_cache, reduce
 from typing import NamedTuple
 
-from flint import arb, ctx
+from flint import arb
 
 from reluc_core.domain import Domain
-from reluc_core.proof.balls import Ball, ball_value, float_bounds
+from reluc_core.proof.balls import Ball, ball_value, float_bounds, working_precision
 from reluc_core.proof.cells import FARTHEST, least_power
 from reluc_core.proof.expand import expand
 from reluc_core.proof.interval import EPSILON, EVERYTHING, UNDERFLOWED, Interval
@@ -58,7 +58,7 @@ def _values(series: Series) -> Interval:
 @lru_cache(maxsize=1024)
 def formula_tail(expr: Expr, direction: int, start: float) -> Tail | None:
     """See `Enclosed.tail`."""
-    with ctx.workprec(PRECISION):
+    with working_precision(PRECISION):
         series = _along(expr, direction, start, _TAIL_TERMS)
         if series is None:
             return None
@@ -127,7 +127,7 @@ def tail_patch(expr: Expr, direction: int) -> Patch | None:
         series = _along(expr, direction, start, _PATCH_TERMS)
         return _powers(series, X / start, direction, inverse=False)
 
-    with ctx.workprec(PRECISION):
+    with working_precision(PRECISION):
         start, found = _widest(attempt, FARTHEST)
     if found is None or not found.negligible:
         return None
@@ -136,7 +136,7 @@ def tail_patch(expr: Expr, direction: int) -> Patch | None:
 
 def point_patch(expr: Expr, cause: Expr, stretch: Domain) -> Patch | None:
     """A stand-in for the formula around the zero of `cause` in the stretch, if it has a limit."""
-    with ctx.workprec(PRECISION):
+    with working_precision(PRECISION):
         centre = _root(cause, stretch)
         sides = [] if centre is None else [s for s in (-1, 1) if _has_limit(expr, centre, s)]
         return _around(expr, centre, sides) if sides else None

@@ -11,9 +11,9 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from flint import arb, arb_series, ctx
+from flint import arb, arb_series
 
-from reluc_core.proof.balls import Ball
+from reluc_core.proof.balls import Ball, working_precision
 
 START = 256
 PRECISION = 3584
@@ -56,7 +56,7 @@ def _cancelled(ball: Ball, size: Ball) -> bool:
 @lru_cache(maxsize=4096)
 def peak(scale: Scale) -> Ball:
     """An upper bound on a decaying term, which is its value at `START` if it only falls."""
-    with ctx.workprec(_BOUND_PRECISION):
+    with working_precision(_BOUND_PRECISION):
         r3, r2, r1, p, k = (arb(rate) / UNIT for rate in scale)
         t = arb(START)
         # Each part of t*(log term)' outgrows the next, so sums that start negative stay so.
@@ -161,7 +161,7 @@ class Series:
             size = sum(coefficient.abs_upper() for coefficient in _taylor(function, centre, 2))
             known = [arb(0) if _cancelled(c, size) else c for c in known]
         if order:
-            with ctx.workprec(_BOUND_PRECISION):
+            with working_precision(_BOUND_PRECISION):
                 known[-1] = _taylor(function, centre + _up_to(self.decay()), order)[-1]
         result = self.term(known.pop())
         for coefficient in reversed(known):

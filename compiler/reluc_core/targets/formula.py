@@ -10,10 +10,11 @@ import numpy as np
 from reluc_core.arrays import Floats, Indices
 from reluc_core.domain import WHOLE_LINE, Domain
 from reluc_core.limits import MAX_SINGULARITIES
+from reluc_core.proof.cells import divisible
 from reluc_core.proof.enclose import Jet, enclose, enclose_all
 from reluc_core.proof.interval import UNDERFLOWED, Interval
 from reluc_core.targets.calculus import expanded, with_derivatives
-from reluc_core.targets.catalogue import FUNCTIONS
+from reluc_core.targets.catalogue import FUNCTIONS, PRIMITIVES
 from reluc_core.targets.enclosed import Enclosed, Patch, Tail
 from reluc_core.targets.expr import Expr, X, call, nodes
 from reluc_core.targets.syntax import formula_text
@@ -24,6 +25,8 @@ _LARGE = 2.0**26
 # Arb takes some microseconds an operation, so one call sends it no more points than this.
 _MOST_SHARPENED = 10_000
 _MOST_MENDED_POINTS = 4
+_GOOD_ENOUGH = 1e-11  # a value this certain, as a share of itself, is left as float64 gave it
+_ROUNDED_END = 4  # ulps
 
 
 class Formula(Enclosed):
@@ -65,29 +68,38 @@ class Formula(Enclosed):
         return y.reshape(np.shape(x))
 
     def _correct(self, x: Floats, y: Floats, doubtful: Indices) -> None:
-        """Where overflow or cancellation has spoilt a value in `y`, put it right or patch it."""
-        wide = self.enclose_points(x[doubtful]).wider_than(UNDERFLOWED)
-        doubtful = doubtful[wide | np.isnan(y[doubtful])]
+        """Where overflow or cancellation has spoilt a value in `y`, patch it or put it right."""
+        bounds = self.enclose_points(x[doubtful])
+        doubt = np.where(bounds.wider_than(UNDERFLOWED, _GOOD_ENOUGH), bounds.width, 0.0)
+        doubt[np.isnan(y[doubtful])] = np.inf
+        doubtful = doubtful[np.argsort(-doubt, kind="stable")[: np.count_nonzero(doubt)]]
         if not len(doubtful):
             return
-        from reluc_core.proof.balls import sharp_points
-
         for direction in (-1, 1):
             farthest = float(np.max(direction * x[doubtful]))
             if farthest > _LARGE or (farthest > 0 and self._overflows(direction * farthest)):
                 self._patch_tail(direction)
-        nan_first = doubtful[np.argsort(~np.isnan(y[doubtful]), kind="stable")]
-        for place in set(x[nan_first[:_MOST_MENDED_POINTS]].tolist()):
+        for place in dict.fromkeys(x[doubtful[:_MOST_MENDED_POINTS]].tolist()):
             self.mend(Domain(place, place))
         for low, high in (patch.stretch for patch in self._patches):
             doubtful = doubtful[(x[doubtful] < low) | (x[doubtful] > high)]
         doubtful = doubtful[:_MOST_SHARPENED]
-        sharp = sharp_points(self.expr, x[doubtful], UNDERFLOWED)
-        known = ~sharp.wider_than(UNDERFLOWED)
-        y[doubtful[known]] = sharp.middle[known]
-        # What is still unbounded got its finite value by way of an infinity, as in 1/(1/0).
-        rest = doubtful[~known & np.isfinite(y[doubtful])]
-        y[rest[~self.enclose_points(x[rest]).bounded]] = np.nan
+        y[doubtful] = self._precise(x[doubtful], y[doubtful])
+
+    def _precise(self, x: Floats, plain: Floats) -> Floats:
+        """The values by Arb, or the best that can be said of the plain ones where it has none."""
+        from reluc_core.proof.balls import sharp_points
+
+        sharp, bounds = sharp_points(self.expr, x, UNDERFLOWED), self.enclose_points(x)
+        with np.errstate(over="ignore"):
+            step = _ROUNDED_END * np.spacing(x)
+            before, after = (evaluate_expr(self.expr, {"x": x + s}) for s in (-step, step))
+        # The end of a domain may be rounded to just past the formula's own: sqrt(2 - x^2) at √2.
+        at_end = np.isnan(plain) & (np.isnan(before) != np.isnan(after)) & bounds.bounded
+        plain = np.where(at_end, bounds.middle, plain)
+        # A finite value with no bounds came by way of an infinity, as in 1/(1/0).
+        plain[np.isfinite(plain) & ~bounds.bounded] = np.nan
+        return np.where(sharp.wider_than(UNDERFLOWED), plain, sharp.middle)
 
     def derivatives(self, x: Floats) -> tuple[Floats, Floats, Floats]:
         with np.errstate(all="ignore"):
@@ -121,7 +133,22 @@ class Formula(Enclosed):
             parts = [part.replaced(inside, new) for part, new in zip(parts, near, strict=True)]
             blur = np.full(len(cells.low), blur)
             blur[inside] = patch.blur
+        if self._has_stairs:
+            parts[0] = self._across_steps(cells, parts[0], parts[1])
         return Jet(parts[0], parts[1], parts[2], blur)
+
+    @cached_property
+    def _has_stairs(self) -> bool:
+        ops = {node.op for node in nodes(self.expr)}
+        return any(PRIMITIVES[op].shape == "stairs" for op in ops & PRIMITIVES.keys())
+
+    def _across_steps(self, cells: Interval, values: Interval, slopes: Interval) -> Interval:
+        """Between neighbouring floats lies no input; abs(x - round(x)) is continuous only so."""
+        steps = np.flatnonzero(~divisible(cells.low, cells.high) & values.bounded & ~slopes.bounded)
+        if not len(steps):
+            return values
+        left, right = (self.enclose_points(x[steps], UNDERFLOWED) for x in (cells.low, cells.high))
+        return values.replaced(steps, left.hull(right).meet(values[steps]))
 
     def tail(self, direction: int, start: float) -> Tail | None:
         from reluc_core.proof.patches import formula_tail

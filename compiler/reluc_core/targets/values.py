@@ -19,6 +19,14 @@ def _where(condition: Floats, yes: Floats, no: Floats) -> Floats:
     return np.where(condition > 0, yes, np.where(condition <= 0, no, np.nan))
 
 
+def power(base: Floats, exponent: Floats | float) -> Floats:
+    """`base ** exponent`. NumPy raises negative numbers many times more slowly than others."""
+    if np.ndim(exponent) or exponent in (-1, 2) or not float(exponent).is_integer():
+        return base**exponent
+    size = np.abs(base) ** exponent
+    return np.copysign(size, base) if exponent % 2 else size
+
+
 _RULES: dict[str, Callable[..., Any]] = {
     **{name: primitive.value for name, primitive in PRIMITIVES.items()},
     **{name: partial(np.float64, value) for name, value in CONSTANTS.items()},
@@ -30,7 +38,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
-    "pow": operator.pow,
+    "pow": power,
     "neg": operator.neg,
     "max": np.maximum,
     "min": np.minimum,
