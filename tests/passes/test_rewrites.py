@@ -107,3 +107,12 @@ def test_smooth_layers_are_left_alone():
     after, _ = simplify(graph)
     assert after.sizes == (2, 1, 1) and after.activations == graph.activations
     assert_allclose(after(XS), graph(XS), rtol=1e-14, atol=1e-14)
+
+
+def test_a_chain_behind_a_scaler_simplifies_to_a_chain():
+    net = Builder(1)
+    hidden = net.layer(net.layer(2 * net.input + 1, "linear") + np.array([0, 9, 20, 30]))
+    graph = net.finish(hidden.map([[1, 2, 3, 4]]))
+    after, _ = simplify(graph, [(-3, 3)])
+    assert after.is_chain and after.neurons == 2
+    assert_allclose(after(XS[1:-1]), graph(XS[1:-1]), rtol=1e-14)

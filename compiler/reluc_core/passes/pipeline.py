@@ -78,7 +78,10 @@ def _checked(result: object, before: Graph, name: str, built_in: bool) -> Graph:
 
 
 def simplify(graph: Graph, box: Box | None = None) -> tuple[Graph, Steps]:
-    """The exact passes, for as long as they make the graph smaller. A plain chain stays one."""
+    """The exact passes, for as long as they make the graph smaller.
+
+    A plain chain, or what would be one without its linear layers, comes back as a plain chain.
+    """
     box = admit(graph, box)
     steps: Steps = ()
     while (smaller := _smallest(graph, box))[0] is not graph:
@@ -90,12 +93,13 @@ def _smallest(graph: Graph, box: Box) -> tuple[Graph, Steps]:
     """Merging and folding make skip edges that a chain must carry again, so try stopping short."""
     results: list[tuple[Graph, Steps]] = [(graph, ())]
     reduced, steps = results[0]
+    chained = fuse(graph).is_chain
     for passes in ((fuse, prune), (merge, prune), (fold, merge, prune)):
         before = reduced
         reduced, steps = _repeated(reduced, steps, [partial(run, box=box) for run in passes])
         if reduced is not before:
             last: list[Pass] = [stabilize] if cancels_far_out(reduced, box[0]) else []
-            last += [partial(schedule, box=box)] if graph.is_chain else []
+            last += [partial(schedule, box=box)] if chained else []
             finished, more = run_passes(reduced, last)
             results.append((finished, steps + more))
     return min(results, key=lambda result: (result[0].neurons, len(result[0].bias)))
