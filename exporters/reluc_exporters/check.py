@@ -13,6 +13,7 @@ from reluc_core.fit.result import Fit
 from reluc_core.proof.probes import box_probes, line_probes
 from reluc_core.proof.promise import tail_allowance, tail_rate
 from reluc_core.proof.rounding import measure_rounding, storage_bound
+from reluc_exporters.spacing import rounded_inward
 
 Forward = Callable[[AnyArray], AnyArray]
 """A file being run: `[N, inputs]` in the network's dtype, to `[N, outputs]`."""
@@ -90,7 +91,7 @@ def _against_fit(net: Compiled, fit: Fit, claim: Claim) -> Trial:
         allowed[~inside] += _outside_allowance(net, fit, x[~inside])
         allowed[np.isinf(expected)] = 0.0
         low, high = expected - allowed, expected + allowed
-    floor, ceiling = _walls(fit, x[inside], on_tail[inside])
+    floor, ceiling = _walls(fit, net.dtype, x[inside], on_tail[inside])
     low[inside], high[inside] = np.maximum(low[inside], floor), np.minimum(high[inside], ceiling)
     reported = inside & (on_tail == 0)
     return Trial(x[:, None], expected[:, None], low[:, None], high[:, None], reported)
@@ -119,15 +120,17 @@ def _outside_allowance(net: Compiled, fit: Fit, x: Floats) -> Floats:
     return float(measure_rounding(net.graph, x[:, None], net.dtype).max()) + storing
 
 
-def _walls(fit: Fit, x: Floats, on_tail: Floats) -> tuple[Floats, Floats]:
+def _walls(fit: Fit, dtype: str, x: Floats, on_tail: Floats) -> tuple[Floats, Floats]:
     """The least and greatest outputs that `keep_range` and `side` allow."""
-    floor, ceiling = (np.full(len(x), end) for end in fit.kept_range or WHOLE_LINE)
+    kept = rounded_inward(fit.kept_range or WHOLE_LINE, dtype)
+    floor, ceiling = (np.full(len(x), end) for end in kept)
     if fit.constraints.side and fit.target:
         f = fit.target(x)
         with np.errstate(over="ignore", invalid="ignore"):
             doubt = on_tail + _TARGET_ULPS * epsilon("float64") * np.abs(f)
+            # At an extreme of f no number of the dtype may meet both, and then the range wins.
             if fit.constraints.side == "above":
-                floor = np.fmax(floor, f - doubt)
+                floor = np.minimum(np.fmax(floor, f - doubt), ceiling)
             else:
-                ceiling = np.fmin(ceiling, f + doubt)
+                ceiling = np.maximum(np.fmin(ceiling, f + doubt), floor)
     return floor, ceiling

@@ -18,7 +18,7 @@ from reluc_exporters.record import check_version, from_record, to_record
 
 # A layer is written as plain rows unless it is large and that would more than double the text.
 _SMALL_LAYER = 4096
-_ZEROS_A_WEIGHT = 16
+_ZEROS_A_WEIGHT = 12
 # Other programs compute slopes and intercepts with other rounding; an edit is far larger.
 _DERIVED_TOLERANCE = 1e-9
 

@@ -18,12 +18,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reluc_core.arrays import AnyArray, Floats, Indices, epsilon, largest, rounded
+from reluc_core.arrays import AnyArray, Indices, epsilon, largest
 from reluc_core.compiled import Compiled
 from reluc_core.domain import WHOLE_LINE
 from reluc_core.errors import RelucError
 from reluc_core.polyline import Polyline
 from reluc_exporters.forms import arithmetic_type, pieces_of, require_scalar
+from reluc_exporters.spacing import next_up, rounded_down, rounded_inward
 
 # Enough cells to part the knots of the usual activations, at a size that a cache still holds.
 _CELLS_A_KNOT = 8
@@ -49,12 +50,16 @@ class Lookup:
         return str(self.knots.dtype.name)
 
     @property
+    def size(self) -> int:
+        return sum(map(len, (self.owners, self.knots, self.values, self.slopes)))
+
+    @property
     def low(self) -> float:
         return float(self.knots[0])
 
     @property
     def high(self) -> float:
-        return float(_next_up(self.knots[-1]))
+        return float(next_up(self.knots[-1]))
 
     @property
     def shift(self) -> int:
@@ -90,7 +95,7 @@ class Lookup:
 
     def polyline(self) -> tuple[Polyline, float]:
         """The function as pieces, and a bound on how far the stored lines stray from them."""
-        knots, after = self.knots.astype(np.float64), _next_up(self.knots).astype(np.float64)
+        knots, after = self.knots.astype(np.float64), next_up(self.knots).astype(np.float64)
         values, slopes = (a.astype(np.float64).reshape(-1, 2).T for a in (self.values, self.slopes))
         with np.errstate(all="ignore"):
             # A knot's two lines cross before the next number of the dtype.
@@ -116,13 +121,17 @@ class Lookup:
 def lookup_of(net: Compiled, inputs: str | None = None) -> Lookup:
     """The table of a scalar network, exact for numbers of the dtype `inputs`, or of its own."""
     require_scalar(net.graph, "table")
-    # A fit touches its target: only the graph has the margin that keeps a file on one side.
-    one_sided = net.fit and net.fit.constraints.side
-    shape = pieces_of(replace(net, fit=None) if one_sided else net)
+    fit, kept = net.fit, net.fit.kept_range if net.fit else None
+    # A fit touches its limits, and only the graph has a margin for rounding. A clip does as well
+    # for a range, unless the end pieces are to run on out of it.
+    clips = net.outside == "clamp"
+    needs_margin = fit and (fit.constraints.side or (kept and not clips))
+    shape = pieces_of(replace(net, fit=None) if needs_margin else net)
     knots, values, slopes = _lines(shape, arithmetic_type(inputs or net.dtype))
     scale = _choose_scale(knots)
     cells = _cells(knots, scale)
-    return Lookup(knots, values, slopes, scale, _owners(cells), _steps(cells), _inner_range(net))
+    clip = rounded_inward(kept, net.dtype) if kept and clips else None
+    return Lookup(knots, values, slopes, scale, _owners(cells), _steps(cells), clip)
 
 
 def _lines(shape: Polyline, dtype: str) -> tuple[AnyArray, AnyArray, AnyArray]:
@@ -130,8 +139,8 @@ def _lines(shape: Polyline, dtype: str) -> tuple[AnyArray, AnyArray, AnyArray]:
     bends = shape.knots[(shape.bends != 0) & (np.abs(shape.knots) < largest(dtype) / 2)]
     if not len(bends):
         bends = np.clip(shape.knots[:1], -largest(dtype) / 2, largest(dtype) / 2)
-    knots = np.unique(_round_down(bends, dtype))
-    sides = np.column_stack([knots, _next_up(knots)]).ravel()
+    knots = np.unique(rounded_down(bends, dtype))
+    sides = np.column_stack([knots, next_up(knots)]).ravel()
     pieces = np.searchsorted(shape.knots, sides)
     # Measure each line from the end of its piece that is nearer to the knot.
     nearer = np.clip(pieces - np.resize([0, 1], len(pieces)), 0, len(shape.knots) - 1)
@@ -148,7 +157,7 @@ def _lines(shape: Polyline, dtype: str) -> tuple[AnyArray, AnyArray, AnyArray]:
 
 def _choose_scale(knots: AnyArray) -> float:
     """The coarsest grid that needs no longer a search than the finest one that is allowed."""
-    low, high = float(knots[0]), float(_next_up(knots[-1]))
+    low, high = float(knots[0]), float(next_up(knots[-1]))
     finest = min(
         (_CELLS_A_KNOT * len(knots) + _SPARE_CELLS) / (high - low),
         _LARGEST_CELL_NUMBER / max(-low, high),
@@ -164,7 +173,7 @@ def _choose_scale(knots: AnyArray) -> float:
 
 def _cells(knots: AnyArray, scale: float) -> Indices:
     """The cell of each knot, then the last cell."""
-    numbers = (np.append(knots, _next_up(knots[-1])).astype(np.float64) * scale).astype(np.intp)
+    numbers = (np.append(knots, next_up(knots[-1])).astype(np.float64) * scale).astype(np.intp)
     return numbers - numbers[:1]
 
 
@@ -177,26 +186,3 @@ def _owners(cells: Indices) -> Indices:
     after = np.minimum(np.searchsorted(cells[:-1], every), len(cells) - 2)
     before = np.maximum(after - 1, 0)
     return np.where(every - cells[before] < cells[after] - every, before, after)
-
-
-def _inner_range(net: Compiled) -> tuple[float, float] | None:
-    """The kept range in numbers of the dtype, rounded inward, unless the end pieces leave it."""
-    if net.fit is None or net.fit.kept_range is None:
-        return None
-    shape = net.fit.polyline(net.outside)
-    low, high = net.fit.kept_range
-    low, high = -float(_round_down(-low, net.dtype)), float(_round_down(high, net.dtype))
-    limits = shape(np.array(WHOLE_LINE))
-    low = -math.inf if limits.min() == -math.inf else low
-    high = math.inf if limits.max() == math.inf else high
-    return (low, high) if low <= high else None
-
-
-def _round_down(values: Floats | float, dtype: str) -> AnyArray:
-    nearest = rounded(values, dtype).astype(dtype)
-    return np.where(nearest.astype(np.float64) > values, -_next_up(-nearest), nearest)
-
-
-def _next_up(values: AnyArray) -> AnyArray:
-    with np.errstate(over="ignore"):
-        return np.asarray(np.nextafter(values, np.array(np.inf, values.dtype)))

@@ -9,7 +9,7 @@ import numpy as np
 from reluc_core.arrays import AnyArray
 from reluc_core.compiled import Compiled
 from reluc_core.ir.graph import Graph
-from reluc_exporters.forms import arithmetic_type, dense_size, is_scalar
+from reluc_exporters.forms import arithmetic_type, dense_size, is_scalar, smaller_way
 from reluc_exporters.lookup import Lookup, lookup_of
 from reluc_exporters.source import check_size, digits, summary_comment, wrapped
 
@@ -152,7 +152,7 @@ def load_forward(path: Path) -> Callable[[AnyArray], AnyArray]:
 
 
 def _network(graph: Graph, dtype: str) -> str:
-    check_size(graph, dense_size(graph))
+    check_size(dense_size(graph), smaller_way(graph))
     chain, indent = graph.is_chain, " " * 8
     layers = []
     for layer in graph.layers:
@@ -165,6 +165,7 @@ def _network(graph: Graph, dtype: str) -> str:
 
 
 def _table(lookup: Lookup) -> str:
+    check_size(lookup.size)
     result = "offset"
     if lookup.kept_range:
         ends = (repr(end).replace("inf", "np.inf") for end in lookup.kept_range)

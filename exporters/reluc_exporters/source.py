@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from reluc_core.arrays import AnyArray
 from reluc_core.compiled import Compiled
 from reluc_core.errors import RelucError
-from reluc_core.ir.graph import Graph
 from reluc_core.limits import MAX_SOURCE_NUMBERS
-from reluc_exporters.forms import smaller_way
 from reluc_exporters.record import summary
 
 _LINE_LENGTH = 92
@@ -22,11 +20,11 @@ def summary_comment(net: Compiled, marker: str) -> str:
     )
 
 
-def check_size(graph: Graph, numbers: int) -> None:
+def check_size(numbers: int, way_out: str = "use an .onnx or .json file") -> None:
     if numbers > MAX_SOURCE_NUMBERS:
         raise RelucError(
             f"the source file would hold {numbers:,} numbers, and the limit is "
-            f"{MAX_SOURCE_NUMBERS:,}; {smaller_way(graph)}"
+            f"{MAX_SOURCE_NUMBERS:,}; {way_out}"
         )
 
 

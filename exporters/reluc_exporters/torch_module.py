@@ -23,7 +23,7 @@ class FixedLayer(nn.Module):
 
     def __init__(self, layer: Layer, dtype: str) -> None:
         super().__init__()
-        self.sources, self.is_relu = layer.sources, layer.activation == "relu"
+        self.is_relu = layer.activation == "relu"
         self.register_buffer("weight", torch.from_numpy(layer.weight.astype(dtype).toarray()))
         self.register_buffer("bias", torch.from_numpy(layer.bias.astype(dtype)[:, None]))
 
@@ -39,6 +39,7 @@ class ReluNetwork(nn.Module):
         super().__init__()
         graph, dtype = net.graph, arithmetic_type(net.dtype)
         self.layers = nn.ModuleList(FixedLayer(layer, dtype) for layer in graph.layers)
+        self.sources = [layer.sources for layer in graph.layers]
         self.last_reader = {s: k for k, layer in enumerate(graph.layers, 1) for s in layer.sources}
         self.inputs, self.outputs, self.neurons = graph.inputs, graph.outputs, graph.neurons
         self.narrowest: torch.dtype = getattr(torch, dtype)
@@ -55,19 +56,19 @@ class ReluNetwork(nn.Module):
 
     def _rows(self, rows: Tensor) -> Tensor:
         # A traced program must not depend on the size of its example.
-        whole = torch.jit.is_tracing() or torch.compiler.is_compiling()
+        whole = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         # Autocast would run the products in 16 bits.
         device = rows.device.type
         can_autocast = torch.amp.is_autocast_available(device)
         with torch.autocast(device, enabled=False) if can_autocast else nullcontext():
             return torch.cat(
-                [self._chunk(r) for r in ([rows] if whole else rows.split(self.chunk))]
+                [self._chunk(r) for r in ([rows] if whole else torch.split(rows, self.chunk))]
             )
 
     def _chunk(self, rows: Tensor) -> Tensor:
         blocks = {0: rows.T}
-        for k, layer in enumerate(self.layers, 1):
-            read = [blocks.pop(s) if self.last_reader[s] == k else blocks[s] for s in layer.sources]
+        for k, (layer, sources) in enumerate(zip(self.layers, self.sources, strict=True), 1):
+            read = [blocks.pop(s) if self.last_reader[s] == k else blocks[s] for s in sources]
             blocks[k] = layer(read[0] if len(read) == 1 else torch.cat(read))
         return blocks[len(self.layers)].T
 
@@ -78,7 +79,7 @@ class ReluNetwork(nn.Module):
             result = fn(buffer)
             return result if result.dtype == buffer.dtype else buffer.to(result.device)
 
-        super()._apply(moved, recurse)
+        super()._apply(moved, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def __repr__(self) -> str:

@@ -154,3 +154,21 @@ session("f.onnx")
 sys.exit(4)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("form", ["network", "table"])
+@pytest.mark.parametrize(
+    ("formula", "domain", "options"),
+    [
+        ("sqrt(x)", (0, 1), {"dtype": "float16", "outside": "extend", "topology": "fixed-width"}),
+        ("1e-9*exp(x)", (0, 1), {"keep_range": True, "outside": "extend"}),
+        ("exp(x)", (-10, 10), {"keep_range": True, "side": "below"}),
+    ],
+)
+def test_a_right_file_passes_at_the_edges_of_its_promise(tmp_path, form, formula, domain, options):
+    net = compiled(formula, domain, pieces=40, **options)
+    assert net.save(tmp_path / "f.py", form).deviation <= net.error
+
+
+def test_the_deviation_leaves_out_the_ulps_of_a_sloped_tail(tmp_path):
+    assert compiled("gelu", tol=1e-3, dtype="float32").save(tmp_path / "f.py").deviation < 1e-5

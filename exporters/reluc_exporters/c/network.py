@@ -110,7 +110,7 @@ def _statements(graph: Graph, dtype: str, words: Words) -> str:
 
 def _loops(graph: Graph, dtype: str, words: Words, lanes: int) -> tuple[str, int]:
     weight, units = terms(graph), len(graph.bias)
-    check_size(graph, 2 * weight.nnz + 3 * units)
+    check_size(2 * weight.nnz + 3 * units)
     readers = graph.inputs + np.repeat(np.arange(units), np.diff(weight.indptr))
     slots = max(int((readers - weight.indices).max()), graph.inputs, graph.outputs)
     lane_bytes = slots * np.dtype(dtype).itemsize

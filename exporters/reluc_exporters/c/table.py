@@ -6,6 +6,7 @@ import numpy as np
 
 from reluc_exporters.c.text import Words, arrays, literals
 from reluc_exporters.lookup import Lookup
+from reluc_exporters.source import check_size
 
 _TABLE = Template("""\
 // owners: for each cell of an even grid, a knot in or beside it.
@@ -53,6 +54,7 @@ def table(lookup: Lookup, words: Words, lanes: int) -> str:
     def number(value: float) -> str:
         return literals(np.array([value], lookup.dtype))[0]
 
+    check_size(lookup.size)
     search = (
         f"    k += {stride} * (inside > {words['name']}_knots[k + {stride}]);\n"
         for stride in lookup.strides

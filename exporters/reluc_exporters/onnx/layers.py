@@ -4,12 +4,14 @@ import numpy as np
 
 from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
-from reluc_core.limits import MAX_ONNX_BYTES, MAX_POINTWISE_WEIGHTS
+from reluc_core.limits import MAX_ONNX_BYTES, MAX_PIECES, MAX_POINTWISE_WEIGHTS
 from reluc_exporters.forms import arithmetic_type, dense_size, relu_units, smaller_way, terms
 from reluc_exporters.onnx.nodes import Nodes
 
 # More than the nodes, names and tensor headers of a layer take.
 _BYTES_A_LAYER = 400
+# More than the metadata of a fit with the most pieces allowed.
+_BYTES_OF_RECORD = 80 * MAX_PIECES
 
 
 class DenseLayers:
@@ -17,7 +19,7 @@ class DenseLayers:
 
     def __init__(self, nodes: Nodes, graph: Graph, dtype: str, *, transposed: bool) -> None:
         size = dense_size(graph) * np.dtype(dtype).itemsize + _BYTES_A_LAYER * len(graph.sizes)
-        if size > MAX_ONNX_BYTES:
+        if size + _BYTES_OF_RECORD > MAX_ONNX_BYTES:
             raise RelucError(
                 f"the dense layers would take {size / 2**30:,.1f} GB, but an ONNX file holds "
                 f"2 GB; {smaller_way(graph)}"

@@ -7,8 +7,6 @@ from onnx import ModelProto, defs, helper
 
 from reluc_core.compiled import Compiled
 from reluc_core.errors import RelucError
-from reluc_core.limits import MAX_ONNX_BYTES
-from reluc_exporters.forms import smaller_way
 from reluc_exporters.lookup import lookup_of
 from reluc_exporters.onnx.emit import OLDEST_OPSET, emit
 from reluc_exporters.onnx.metadata import write_record
@@ -52,7 +50,4 @@ def build_model(net: Compiled, form: str = "chain", opset: int = DEFAULT_OPSET) 
 
 
 def write(net: Compiled, path: Path, form: str, opset: int = DEFAULT_OPSET) -> None:
-    data = build_model(net, form, opset).SerializeToString(deterministic=True)
-    if len(data) > MAX_ONNX_BYTES:
-        raise RelucError(f"the model passes ONNX's limit of 2 GB; {smaller_way(net.graph)}")
-    path.write_bytes(data)
+    path.write_bytes(build_model(net, form, opset).SerializeToString(deterministic=True))
