@@ -8,7 +8,8 @@ bends of both signs, and one makes an odd function out of an even one.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -85,7 +86,7 @@ class Plan:
     @property
     def _quiet_left(self) -> bool:
         """Whether the shared neurons are silent on the left, where the hinges then mostly are."""
-        return 2 * self.frame.centre >= len(self.frame.knots)
+        return sum(stretch.end - stretch.anchor for stretch in self.frame.stretches) < 0
 
     @cached_property
     def _tails_apart(self) -> bool:
@@ -237,22 +238,42 @@ def _opening(part: Polyline, blocks: Blocks) -> Floats:
 
 def plan_compact(shape: Polyline, request: Request) -> Plan:
     """The plan of fewest neurons, counting those that its rounding would cost in further pieces."""
-    bearable = bearable_noise(shape, request)
+    bearable, promised = bearable_noise(shape, request), _promised(shape)
+    cost = partial(_cost, bearable=bearable, promised=promised)
     plans = []
     if symmetry := find_symmetry(shape, request):
         plans.append(_fewest(shape, request, symmetry))
     if not plans or plans[0].noise > bearable or len(shape.knots) < _SYMMETRY_ALWAYS_PAYS:
         whole = _fewest(anchorable(shape, request), request, None)
-        plans += [
-            replace(whole, frame=frame) for frame in frames(whole.shape, whole.frame.knots, request)
-        ]
-    promised = _promised(shape)
-
-    def cost(plan: Plan) -> float:
-        burden = 1 + plan.noise / (_DOUBLING_NOISE * bearable) if bearable else 1.0
-        return plan.neurons * burden * (_BROKEN_PROMISE if plan.neurons > promised else 1)
-
+        for frame in frames(whole.shape, whole.blocks.coarse, request):
+            plan = replace(whole, frame=frame)
+            if not plans or _price(plan, promised) < min(map(cost, plans)):
+                plans.append(plan)
+            elif frame.centre is None:
+                break  # the later ones have more ramps yet
     return min(plans, key=cost)
+
+
+def plan_hinge_sum(shape: Polyline, request: Request) -> Plan:
+    """The best plan with a hinge for every knot, all anchored at one centre."""
+    shape = anchorable(shape, request)
+    blocks = Blocks(np.arange(len(shape.knots)), 0, 0)
+    centred = takewhile(
+        lambda frame: frame.centre is not None, frames(shape, blocks.coarse, request)
+    )
+    plans = (Plan(shape, request, None, blocks, frame) for frame in centred)
+    return min(
+        plans, key=partial(_cost, bearable=bearable_noise(shape, request), promised=math.inf)
+    )
+
+
+def _price(plan: Plan, promised: float) -> int:
+    return plan.neurons * (_BROKEN_PROMISE if plan.neurons > promised else 1)
+
+
+def _cost(plan: Plan, bearable: float, promised: float) -> float:
+    burden = plan.noise / (_DOUBLING_NOISE * bearable) if bearable else 0.0
+    return _price(plan, promised) * (1 + burden)
 
 
 def _fewest(shape: Polyline, request: Request, symmetry: Symmetry | None) -> Plan:
@@ -261,7 +282,7 @@ def _fewest(shape: Polyline, request: Request, symmetry: Symmetry | None) -> Pla
     # At most: a second ramp, and a lane through each of the two layers after it.
     overhead = 1 + (2 * tails.neurons if tails else 1)
     plans = (
-        Plan(shape, request, symmetry, blocks, Frame(part.knots[blocks.coarse], 0))
+        Plan(shape, request, symmetry, blocks, Frame.centred(part.knots[blocks.coarse]))
         for blocks in packings(part, request, _promised(shape) - overhead)
     )
     return min(plans, key=lambda plan: plan.neurons)

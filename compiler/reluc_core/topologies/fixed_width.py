@@ -64,7 +64,7 @@ class _Narrow(ABC):
 
     @cached_property
     def frame(self) -> Frame:
-        return Frame(self.shape.knots, 0)
+        return Frame.centred(self.shape.knots)
 
     @cached_property
     def _gathered(self) -> bool:
@@ -228,7 +228,7 @@ class Strip(_Narrow):
             if shared:
                 rest = rest - shared.made
                 span = np.append(span, passed[first] - body[first] + body[-1] + span_of(rest))
-            yield _Group(Frame(knots[coarse], 0), shared, rest, span)
+            yield _Group(Frame.centred(knots[coarse]), shared, rest, span)
             first = last
 
     def build(self) -> Graph:
@@ -272,6 +272,14 @@ class Composed:
     def neurons(self) -> int:
         return 2 * len(self.shape.knots) - int(np.sum(self.shape.slopes[[0, -1]] == 0))
 
+    @property
+    def noise(self) -> float:
+        size = np.abs(self.shape.values)
+        ulp = (
+            epsilon(self.request.dtype) * size.max() / (size.min() if self.request.relative else 1)
+        )
+        return float(ulp * math.sqrt(len(size)))
+
     def build(self) -> Graph:
         chain, slopes, values = Chain(self.request.dtype), self.shape.slopes, self.shape.values
         # In this unit no layer is steeper than x itself, so none overflows.
@@ -300,8 +308,9 @@ def plan_fixed_width(shape: Polyline, request: Request) -> Cascade | Strip | Com
     inner = shape.slopes[1:-1]
     monotone = inner.all() and (np.sign(shape.slopes) * np.sign(inner[0]) >= 0).all()
     endless = endless_slopes(shape, request.domain) and len(inner) > FEW_TERMS
+    composed = Composed(shape, request)
     if monotone and not endless and not quiet:
-        return Composed(shape, request)
+        return composed if not cascade.hinges or composed.noise < cascade.noise else cascade
     if not cascade.hinges:
         raise RelucError(
             "a width of 2 has no room to carry both of this function's sloped ends; use width 3"

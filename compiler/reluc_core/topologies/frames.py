@@ -6,13 +6,14 @@ the polyline bends most.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from reluc_core.arrays import Floats, epsilon, rounded
+from reluc_core.arrays import Floats, Indices, epsilon, rounded
 from reluc_core.passes.dying import centre_rounding
 from reluc_core.polyline import Polyline
 from reluc_core.topologies.chain import Cargo, Chain, Lane, Ramp, shifted, tail_lane
@@ -22,36 +23,52 @@ from reluc_core.topologies.request import Request
 _PLAIN_NOISE = {"float16": 0.5, "float32": 0.5, "float64": 1e3}
 # and more than this loses four digits, which is worth one whatever the tolerance.
 _LOUD_NOISE = 1e4
+# Each try at many stretches makes about three times as many; the last has one for every block.
+_STEP_FACTOR, _STEP_TRIES = 9, 7
+
+
+class Stretch(NamedTuple):
+    """Knots whose hinges hang from one ramp, which is anchored at `anchor` and faces `end`."""
+
+    anchor: int
+    end: int
+
+    @property
+    def facing(self) -> int:
+        return 1 if self.end > self.anchor else -1
+
+    @property
+    def knots(self) -> slice:
+        return slice(min(self), max(self) + 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Hinges at `knots`, anchored at the centre knot or, if `from_ends`, at the two end knots."""
+    """A hinge at each knot, in stretches that together cover the knots."""
 
     knots: Floats
-    centre: int
-    from_ends: bool = False
+    stretches: tuple[Stretch, ...]
+    centre: int | None = None  # where both tails are anchored; if None, each is at its own end
 
-    @cached_property
-    def _sides(self) -> tuple[slice, slice]:
-        """The pieces that the right-facing ramp serves, and those of the left-facing one."""
-        low, high = slice(0, self.centre), slice(self.centre, len(self.knots) - 1)
-        return (low, high) if self.from_ends else (high, low)
+    @classmethod
+    def centred(cls, knots: Floats, centre: int = 0) -> "Frame":
+        """Anchored at one knot. At an end knot that takes one ramp, and elsewhere two."""
+        ends = (end for end in (len(knots) - 1, 0) if end != centre)
+        return cls(knots, tuple(Stretch(centre, end) for end in ends), centre)
 
     @cached_property
     def hinges(self) -> dict[Ramp, Floats]:
         """For each ramp, how far its hinges' knots lie from its anchor."""
-        right, left = self._sides
-        start, stop = float(self.knots[right.start]), float(self.knots[left.stop])
-        reach = {
-            Ramp(1, start): self.knots[1:][right] - start,
-            Ramp(-1, stop): stop - self.knots[:-1][left],
-        }
-        return {ramp: lengths for ramp, lengths in reach.items() if len(lengths)}
+        found = {}
+        for stretch in self.stretches:
+            anchor = float(self.knots[stretch.anchor])
+            reach = np.abs(self.knots[stretch.knots] - anchor)
+            found[Ramp(stretch.facing, anchor)] = reach[1:] if stretch.facing > 0 else reach[:-1]
+        return found
 
     def tails(self, shape: Polyline) -> dict[Ramp, float]:
         """The ramps that make the sloped tails, with their weights."""
-        left, right = self.knots[[0, -1] if self.from_ends else [self.centre] * 2].tolist()
+        left, right = self.knots[[0, -1] if self.centre is None else [self.centre] * 2].tolist()
         weights = {Ramp(1, right): shape.right_slope, Ramp(-1, left): -shape.left_slope}
         return {ramp: weight for ramp, weight in weights.items() if weight}
 
@@ -66,30 +83,32 @@ class Frame:
         """The hinges' weights, then the bias, for a function (or rows of them) on the knots."""
         if slopes is None:
             slopes = np.diff(values) / np.diff(self.knots)
-        right, left = self._sides
         zero = np.zeros((*values.shape[:-1], 1))
-        on_right = np.concatenate([slopes[..., right], zero], axis=-1)
-        on_left = np.concatenate([zero, slopes[..., left]], axis=-1)
-        # The bias is the value where all hinges are dead; this order keeps an end value exact.
-        near, far = sorted((right.stop, left.start), key=lambda end: abs(end - self.centre))
-        bias = values[..., [far]] + (values[..., [near]] - values[..., [self.centre]])
-        return np.concatenate([np.diff(on_right), np.diff(on_left), bias], axis=-1)
+        weights, counts = [], np.zeros(len(self.knots))
+        for stretch in self.stretches:
+            own = [slopes[..., min(stretch) : max(stretch)], zero][:: stretch.facing]
+            weights.append(np.diff(np.concatenate(own, axis=-1)))
+            # With all its hinges dead, a stretch is at its end's value; shared knots count once.
+            counts[stretch.end] += 1
+            counts[min(stretch)] -= min(stretch) > 0
+        return np.concatenate([*weights, values @ counts[:, None]], axis=-1)
 
     def noise(self, shape: Polyline, request: Request) -> float:
         """About how much the polyline rounds with these anchors and a hinge at every knot."""
-        centre = int(np.searchsorted(shape.knots, self.knots[self.centre]))
-        parts = [(shape, centre)]
-        if self.from_ends:
-            left, right = (
-                Polyline(shape.knots[side], shape.values[side])
-                for side in (slice(centre + 1), slice(centre, None))
-            )
-            parts = [(left, 0), (right, len(right.knots) - 1)]
+        places = np.searchsorted(shape.knots, self.knots)
+        if self.centre is not None:
+            return _anchored_noise(shape, places[self.centre], request)
         noise = 0.0
-        for part, anchor in parts:
-            noise += centre_rounding(part, np.array([anchor]), request.dtype, request.relative)[0]
-            noise += shift_noise(part, part.knots[anchor], request).max()
-        return float(noise)
+        for anchor, end in self.stretches:
+            own = Stretch(places[anchor], places[end]).knots
+            part = Polyline(shape.knots[own], shape.values[own])
+            noise += _anchored_noise(part, places[anchor] - own.start, request)
+        return noise
+
+
+def _anchored_noise(shape: Polyline, anchor: int, request: Request) -> float:
+    (noise,) = centre_rounding(shape, np.array([anchor]), request.dtype, request.relative)
+    return float(noise + shift_noise(shape, shape.knots[anchor], request).max())
 
 
 def first_ramps(shape: Polyline, frame: Frame, mirrored: bool) -> list[Ramp]:
@@ -127,18 +146,41 @@ def as_rows(weights: Floats, hinges: Floats) -> Floats:
     return shifted(rows, weights[..., -1])
 
 
-def frames(shape: Polyline, knots: Floats, request: Request) -> list[Frame]:
-    """The frames worth trying on some of the polyline's knots, the cheapest first."""
+def frames(shape: Polyline, coarse: Indices, request: Request) -> Iterator[Frame]:
+    """The frames worth trying on the polyline's coarse knots, those with fewer ramps first."""
+    knots, last = shape.knots[coarse], len(coarse) - 1
+    bending = np.cumsum(np.abs(shape.bends))
     if request.relative:
         size = np.abs(shape.values)
         busy, calm = shape.knots[size.argmax()], shape.knots[size.argmin()]
     else:
-        bending = np.cumsum(np.abs(shape.bends))
         busy = shape.knots[np.searchsorted(bending, bending[-1] / 2)]
         calm = knots[0] / 2 + knots[-1] / 2
     busiest, calmest = (int(np.abs(knots - x).argmin()) for x in (busy, calm))
-    centred = [Frame(knots, centre) for centre in dict.fromkeys((0, len(knots) - 1, busiest))]
-    return [*centred, Frame(knots, calmest, from_ends=True)]
+    for centre in dict.fromkeys((0, last, busiest)):
+        yield Frame.centred(knots, centre)
+    if 0 < calmest < last:
+        yield Frame(knots, (Stretch(0, calmest), Stretch(last, calmest)))
+    # Many short stretches suit a polyline that bends sharply in many places.
+    loads = np.add.reduceat(np.abs(shape.bends), coarse[:-1]).tolist()
+    limit = float(np.dot(loads, knots[:-1] - knots[0]))
+    for _ in range(_STEP_TRIES):
+        limit /= _STEP_FACTOR
+        anchors = _spread_anchors(knots.tolist(), loads, limit)
+        yield Frame(knots, tuple(map(Stretch, anchors, [*anchors[1:], last])))
+        if len(anchors) == last:
+            return
+
+
+def _spread_anchors(knots: list[float], loads: list[float], limit: float) -> list[int]:
+    """Start a stretch wherever the last one's bends times their distances would pass a limit."""
+    anchors, carried = [0], 0.0
+    for k, load in enumerate(loads):
+        carried += load * (knots[k] - knots[anchors[-1]])
+        if carried > limit:
+            anchors.append(k)
+            carried = 0.0
+    return anchors
 
 
 def bearable_noise(shape: Polyline, request: Request) -> float:

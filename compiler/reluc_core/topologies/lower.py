@@ -5,14 +5,17 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from reluc_core.arrays import epsilon
 from reluc_core.errors import RelucError
 from reluc_core.ir.check import check_well_formed
 from reluc_core.ir.graph import Graph
-from reluc_core.passes.dying import choose_centre, dying_hinges
+from reluc_core.passes.dying import DyingHinges, choose_centre, dying_hinges
 from reluc_core.polyline import Polyline
 from reluc_core.topologies import paper
-from reluc_core.topologies.compact import plan_compact
+from reluc_core.topologies.chain import FEW_TERMS, endless_slopes
+from reluc_core.topologies.compact import plan_compact, plan_hinge_sum
 from reluc_core.topologies.fixed_width import PAPER_WIDTH, plan_fixed_width
+from reluc_core.topologies.frames import bearable_noise
 from reluc_core.topologies.request import Lowered, Request
 from reluc_core.topologies.sawtooth import plan_sawtooth
 from reluc_core.topologies.shallow import Shallow
@@ -46,6 +49,7 @@ class _Straight(NamedTuple):
 
 
 _PLANNERS: dict[str, Callable[[Polyline, Request], _Plan]] = {
+    "fixed-depth": plan_hinge_sum,
     "fixed-width": plan_fixed_width,
     "shallow": Shallow,
     "compact": plan_compact,
@@ -75,7 +79,9 @@ def neuron_count(shape: Polyline, topology: str, request: Request) -> int:
             return 20 * pieces if topology == "fixed-width" and pieces else 3 * pieces + 2 * tails
         if topology != "fixed-depth":
             return _plan(shape, topology, request).neurons
-        stable = dying_hinges(shape, choose_centre(shape, request.dtype, request.relative))
+        stable = _stable_hinges(shape, request)
+        if _beyond_passes(shape, request, stable):
+            return _plan(shape, topology, request).neurons
         return sum(stable.sides) + len(stable.offsets) + tails * bool(len(stable.offsets))
 
 
@@ -95,13 +101,29 @@ def _from_paper(shape: Polyline, topology: str, request: Request) -> Lowered:
     width = PAPER_WIDTH if topology == "fixed-width" else None
     passes = optimizing_passes(width, dtype=request.dtype, relative=request.relative)
     graph, steps = run_passes(graph, passes)
-    if width:
-        # A general schedule rounds a sloped tail anew in every layer, and leaves lanes idle.
+    beyond = _beyond_passes(shape, request, _stable_hinges(shape, request))
+    if width or beyond:
         plan = _plan(shape, topology, request)
-        if plan.neurons < graph.neurons or shape.left_slope or shape.right_slope:
+        # A general schedule leaves lanes idle, and rounds a sloped tail anew in every layer.
+        if beyond or plan.neurons < graph.neurons or shape.left_slope or shape.right_slope:
             graph = _sound(plan.build())
             steps += (("repack", graph.neurons),)
     return Lowered(graph, True, lowered + steps)
+
+
+def _stable_hinges(shape: Polyline, request: Request) -> DyingHinges:
+    return dying_hinges(shape, choose_centre(shape, request.dtype, request.relative), request.dtype)
+
+
+def _beyond_passes(shape: Polyline, request: Request, stable: DyingHinges) -> bool:
+    """Whether no pass can make the paper's network round little.
+
+    Either its float64 weights have lost too much, or many hinges stay awake on a promised tail.
+    """
+    lost = epsilon("float64") * np.abs(shape.slopes).max() * np.ptp(shape.knots)
+    lost /= np.abs(shape.values).min() if request.relative else 1
+    awake = (np.sum(side * stable.offsets < 0) for side in endless_slopes(shape, request.domain))
+    return bool(lost > bearable_noise(shape, request) or max(awake, default=0) > FEW_TERMS)
 
 
 def _plan(shape: Polyline, topology: str, request: Request) -> _Plan:

@@ -21,8 +21,11 @@ from reluc_core.topologies.frames import Frame, as_rows, first_layers
 from reluc_core.topologies.request import Request
 from reluc_core.topologies.symmetry import FITTING_NOISE, find_symmetry
 
+# This share of the slack covers the noise of a formula that cancels, like x^2 - 2000*x + 1e6.
+_SLACK_SHARE = 0.01
 
-def is_parabola(shape: Polyline) -> bool:
+
+def is_parabola(shape: Polyline, slack: float = 0.0) -> bool:
     """Whether the polyline is, to rounding, the chords of a quadratic between even knots."""
     knots, values = shape.knots, shape.values
     pieces = len(knots) - 1
@@ -35,7 +38,7 @@ def is_parabola(shape: Polyline) -> bool:
         # Two polylines differ most at a knot of one of them.
         apart = np.abs([shape(even) - chords, np.interp(knots, even, chords) - values]).max()
         placing = 4 * epsilon("float64") * np.abs(knots).max() * np.abs(shape.slopes[1:-1]).max()
-    return bool(apart <= FITTING_NOISE * np.abs(values).max() + placing)
+    return bool(apart <= FITTING_NOISE * np.abs(values).max() + placing + slack)
 
 
 def _curve(shape: Polyline) -> float:
@@ -84,7 +87,7 @@ class Sawtooth:
         # The first fold's last cell may be cut short, and its first may start in mid-piece.
         s = np.minimum(cell * np.arange(first + 1.0), self._last)
         s[0] = self.halved * (len(shape.knots) % 2 == 0) / 2
-        frame = Frame(np.append(start + piece * (s[:-1] - s[0]), shape.knots[-1]), 0)
+        frame = Frame.centred(np.append(start + piece * (s[:-1] - s[0]), shape.knots[-1]))
         hinges, total = first_layers(chain, shape, frame, mirrored=self.halved)
         folded = np.abs((s + cell) % (2 * cell) - cell)
         first_chords = replace(shape, knots=frame.knots, values=shape(frame.knots))
@@ -133,7 +136,7 @@ def _cheapest_folds(pieces: int, lane: int) -> tuple[int, ...]:
 
 
 def plan_sawtooth(shape: Polyline, request: Request) -> Sawtooth:
-    if not is_parabola(shape):
+    if not is_parabola(shape, _SLACK_SHARE * request.slack):
         raise RelucError(
             "sawtooth holds only a quadratic's pieces, which are all of one length and one bend, "
             "and these are not; use topology compact or auto"

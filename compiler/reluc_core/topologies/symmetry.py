@@ -9,7 +9,7 @@ from reluc_core.topologies.frames import bearable_noise, shift_noise
 from reluc_core.topologies.request import Request
 
 # The halves may differ by this share of the values: what a fitter's own float64 rounding leaves,
-FITTING_NOISE = 1e-12
+FITTING_NOISE = 1e-13
 # or, in a narrower format, half an ulp of float32.
 _UNSEEN = 2.0**-24
 
