@@ -13,6 +13,7 @@ from reluc_core.polyline import Polyline
 EPS = epsilon("float64")
 # Reading a polyline between two knots takes six roundings of half an ulp each.
 ROUNDING = 4 * EPS
+LEAST_ERROR = 1e-307  # float64 loses digits below this
 _MOST_EXACT_POINTS = 256  # rational arithmetic takes some 30 microseconds a point
 
 

@@ -75,7 +75,7 @@ class Convex:
 
     def fewest(self, tol: float) -> Fit | None:
         """The optimal fit with the fewest pieces that meet the tolerance."""
-        estimate = self._demand[-1] * math.sqrt((2 if self.rules.side else 1) / tol)
+        estimate = self._demand[-1] * math.sqrt(2 if self.rules.side else 1) / math.sqrt(tol)
         if estimate > 1.05 * MAX_PIECES:
             raise refusals.too_many(tol, estimate)
         short, enough, most = 0, None, min(self._most_useful, MAX_PIECES)

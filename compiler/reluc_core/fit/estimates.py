@@ -1,7 +1,5 @@
 """First guesses at a fit's size and error, from samples alone."""
 
-import math
-
 import numpy as np
 
 from reluc_core.arrays import Floats
@@ -27,7 +25,7 @@ def likely_error(x: Floats, y: Floats, relative: bool, pieces: int) -> float:
     return min(float((demand(x, y, relative).sum() / pieces) ** 2), of_a_constant)
 
 
-def likely_pieces(target: Target, x: Floats, tol: float, relative: bool) -> int:
+def likely_pieces(target: Target, x: Floats, tol: float, relative: bool) -> float:
     """About how many pieces the tolerance needs, even if the grid `x` is too coarse to show it.
 
     At some cells, look at every scale for the one at which f bends enough to matter.
@@ -42,7 +40,9 @@ def likely_pieces(target: Target, x: Floats, tol: float, relative: bool) -> int:
     rounding = 16 * ROUNDING * (np.abs(at) + np.abs((after - before) * (sites / reach)))
     allowed = tol * np.abs(at) if relative else tol
     matters = (bulge > allowed / 64) & (bulge > rounding)
-    in_cell = np.where(matters, np.sqrt(bulge / allowed) / 4 * widths / reach, 0).max(axis=0)
+    in_cell = np.where(matters, np.sqrt(bulge) / np.sqrt(allowed) / 4 * widths / reach, 0).max(
+        axis=0
+    )
     # A kink or a jump beside a site would pass for a great many pieces.
     in_cell = np.minimum(in_cell, np.quantile(in_cell, 0.97))
-    return math.ceil(min(in_cell.mean() * len(x), 1e18))
+    return float(in_cell.mean() * len(x))

@@ -7,7 +7,7 @@ import numpy as np
 from reluc_core.arrays import Floats, Indices, Mask
 from reluc_core.domain import Domain
 from reluc_core.fit import refusals
-from reluc_core.fit.band import EPS, ROUNDING, Band, Tail
+from reluc_core.fit.band import EPS, LEAST_ERROR, ROUNDING, Band, Tail
 from reluc_core.fit.estimates import demand, likely_error, likely_pieces
 from reluc_core.fit.gauges import Gauge
 from reluc_core.fit.result import Constraints
@@ -25,7 +25,7 @@ _SPARE_CELLS, _CELLS_A_PIECE, _MOST_CELLS = 2**20, 300, 2**25
 # A tail that fades slowly is left this many times thicker than a cell. That costs nothing unless
 # the last knot lies as far out, and thinning it could take a million oscillations.
 _NEAR, _THICK_TAIL = 64.0, 128
-_FARTHEST = 1e150
+_FARTHEST = 1e100
 _SECANT = 1e-5  # a step, as a share of the span, that gives a slope to about its square
 
 
@@ -58,7 +58,7 @@ class Grid:
             x, y = self.points[:2]
             error = tol or likely_error(x, y, self.rules.relative, pieces or 1)
             self.goal = min(goal, self._suitable_goal(error))
-            if sum(self._reach_out(side, error) for side in self.lines):
+            if sum(self._reach_out(side, error, goal) for side in self.lines):
                 continue
             splits = self._splits(thickness, weights, tol or math.inf)
             if splits is None:
@@ -107,7 +107,7 @@ class Grid:
         widths = high - low + ROUNDING * np.abs(values)
         if self.rules.relative:
             widths /= np.abs(values)
-        return max(4 * float(widths.max()), 1e-300)
+        return max(4 * float(widths.max()), LEAST_ERROR)
 
     def _suitable_goal(self, error: float) -> float:
         x, y, relative = self.points[0], self.points[1], self.rules.relative
@@ -191,11 +191,12 @@ class Grid:
         cells = self.sags.shape[1]
         if cells <= _SMALL_GRID:
             return 2 * _SMALL_GRID
+        count: float = pieces or 0
         if tol is not None:
-            pieces = likely_pieces(self.gauge.target, self.points[0], tol, self.rules.relative)
-            if pieces > 1.05 * MAX_PIECES:
-                raise refusals.too_many(tol, pieces)
-        return min(_SPARE_CELLS + _CELLS_A_PIECE * (pieces or 0), _MOST_CELLS, 32 * cells)
+            count = likely_pieces(self.gauge.target, self.points[0], tol, self.rules.relative)
+            if count > 1.05 * MAX_PIECES:
+                raise refusals.too_many(tol, count)
+        return int(min(_SPARE_CELLS + _CELLS_A_PIECE * count, _MOST_CELLS, 32 * cells))
 
     def _split(self, splits: Indices) -> None:
         parents = np.repeat(np.arange(len(splits)), splits)
@@ -210,17 +211,19 @@ class Grid:
         ends = (np.take(points[:2], at, axis=1) for at in (changed, changed + 1))
         self.sags[:, changed] = self._sags(*ends)
 
-    def _reach_out(self, side: int, error: float) -> bool:
+    def _reach_out(self, side: int, error: float, goal: float) -> bool:
         """Lengthen the grid towards a tail that is still too thick. Returns whether it did."""
         slope, intercept = self.lines[side]
         edge = self.points[:, min(-side, 0)]
         start, weight = abs(edge[0]), abs(edge[1]) if self.rules.relative else 1
-        goal = self.goal * weight
+        goal = weight * (self.goal if start < _NEAR else min(goal, THICKNESS * error))
         rounding = THINNEST * (abs(slope) * start + abs(intercept))
-        allowed = max(goal * (_THICK_TAIL if start >= _NEAR else 1), 4 * rounding)
+        allowed = max(goal * (_THICK_TAIL if start >= _NEAR else 1), 4 * rounding, LEAST_ERROR)
         if slope and rounding > goal:  # further out, rounding would cost more than the tail does
             allowed = max(allowed, error * weight / 2)
         least, most = self.gauge.tail_gap(side, start)
+        if start > _FARTHEST and most - least > max(allowed, error * weight):
+            raise refusals.slow_tail(self.gauge.target.label, side)
         if most - least <= allowed or start > _FARTHEST:
             return False
         leap = min((most - least) / allowed, 2 if start < _NEAR else 8 if slope else 64)

@@ -130,6 +130,8 @@ def fewest_links(
         if sliding:
             point_x, slope = x[0], left[0]
             stop, low, high, on_floor, on_roof = slide(x, floor, roof, count, slope, *left[1:])
+            if stop == 0:  # the end link is spent before the corridor starts
+                continue
             if stop < size and floor[stop] - slope * (x[stop] - point_x) > high:
                 wall, contact, point_y = 1.0, on_roof, high
             else:

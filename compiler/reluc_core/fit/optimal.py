@@ -151,6 +151,8 @@ def _is_settled(found: Solution, walls: Walls, tol: float | None) -> bool:
 def _assembled(target: Target, domain: Domain, found: Solution, walls: Walls) -> Fit:
     """The solution as a `Fit`, which has an end knot on each tail."""
     shape = found.shape
+    if not (math.isfinite(found.error) and np.isfinite(shape.slopes).all()):
+        raise refusals.overflow()
     knots = shape.knots
     widths = np.diff(knots)[[0, -1]] if len(knots) > 1 else [max(abs(knots[0]), 1.0)] * 2
     left, right = (math.isinf(end) for end in domain)

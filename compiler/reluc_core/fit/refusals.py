@@ -1,14 +1,29 @@
 """Why a fit cannot be made, in words for the user."""
 
+import math
+
 from reluc_core.errors import RelucError
 from reluc_core.fit.result import Constraints
 from reluc_core.limits import MAX_PIECES
 
 
 def too_many(tol: float, pieces: float) -> RelucError:
+    about = f"{pieces:.3g}"
+    about = f"{float(about):,.0f}" if pieces < 1e12 else about
     return RelucError(
-        f"tol {tol:g} needs about {float(f'{pieces:.3g}'):,.0f} pieces, but the limit is "
-        f"{MAX_PIECES:,}; raise tol or narrow the domain"
+        f"tol {tol:g} needs about {about} pieces, but the limit is {MAX_PIECES:,}; raise tol or "
+        "narrow the domain"
+    )
+
+
+def overflow() -> RelucError:
+    return RelucError("the values or slopes of this fit would overflow float64; scale f down")
+
+
+def slow_tail(label: str, direction: int) -> RelucError:
+    return RelucError(
+        f"{label} nears its asymptote towards {direction * math.inf} too slowly for so small an "
+        "error; allow more error or give a finite domain"
     )
 
 
@@ -80,7 +95,7 @@ def zero(place: float) -> RelucError:
 
 def no_asymptote(label: str, direction: int) -> RelucError:
     return RelucError(
-        f"{label} has no straight asymptote towards {'-' * (direction < 0)}inf, so no pieces can "
+        f"{label} has no straight asymptote towards {direction * math.inf}, so no pieces can "
         "follow it there; give a finite domain"
     )
 

@@ -37,6 +37,8 @@ def solve(
     walls: Walls, pieces: int | None, tol: float | None, mirror: Mirror | None, precision: float
 ) -> Solution:
     """Exactly one of `pieces` and `tol` is given. The error is found to a share `precision`."""
+    if not math.isfinite(16 * float(np.abs(walls.band.values).max())):
+        raise refusals.overflow()
     goal = math.inf if tol is None else tol
     aim = goal
     for attempt in range(_ATTEMPTS):

@@ -7,7 +7,7 @@ import numpy as np
 from reluc_core.arrays import Floats
 from reluc_core.domain import Domain
 from reluc_core.fit import refusals
-from reluc_core.fit.band import ROUNDING, Band, Tail, exact_value, round_up
+from reluc_core.fit.band import LEAST_ERROR, ROUNDING, Band, Tail, exact_value, round_up
 from reluc_core.fit.result import Constraints
 from reluc_core.fit.search import Solution, solve
 from reluc_core.fit.symmetry import find_mirror
@@ -56,7 +56,9 @@ def _band(table: Table, domain: Domain, rules: Constraints) -> Band:
     if rules.relative:
         _refuse_zeros(x, low, high, left, right)
         resolution = table.slack / float(np.abs(values).min()) + 2 * ROUNDING
-    return Band(x, values, low, high, trough, crest, (left, right), max(resolution, 1e-300), True)
+    return Band(
+        x, values, low, high, trough, crest, (left, right), max(resolution, LEAST_ERROR), True
+    )
 
 
 def _added_vertices(knots: Floats, domain: Domain, through: tuple[float, ...]) -> Floats:

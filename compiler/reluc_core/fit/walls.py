@@ -35,7 +35,7 @@ class Walls:
     band: Band
     rules: Constraints
     relaxed: bool = False
-    clearance: float = 0.0  # with a side, how far to keep from f so that rounding cannot cross it
+    clearance: float = 3 * ROUNDING  # with a side, the share of f's size to keep away from it
 
     def corridor(self, error: float) -> Corridor:
         floor, ceiling = self._around(*self._sides, error)
@@ -58,12 +58,13 @@ class Walls:
         return Polyline(shape.knots, values, shape.left_slope, shape.right_slope)
 
     def trespass(self, shape: Polyline) -> float:
-        """How far the shape may be on the wrong side of f."""
+        """How far the shape may be on the wrong side of f, as a share of f's size."""
         if self.rules.side is None:
             return 0.0
-        _, fitted, low, high, doubt = self.band.compared(shape)
+        x, fitted, low, high, doubt = self.band.compared(shape)
         wrong = high - fitted if self.rules.side == "above" else fitted - low
-        return max(float((wrong + doubt).max()), 0.0)
+        shares = (wrong + doubt) / np.interp(x, self.band.x, self._sizes)
+        return float(shares.max(where=wrong + doubt > 0, initial=0))
 
     @cached_property
     def kept_range(self) -> tuple[float, float]:
@@ -140,11 +141,14 @@ class Walls:
 
     @cached_property
     def _margin(self) -> Floats:
-        """How far a fit on one side of f keeps from it."""
-        size = np.abs(self.band.values)
-        if not self.rules.relative:
-            size += np.quantile(size, 0.75)
-        return 2 * ROUNDING * size + self.clearance
+        """How far a fit on one side of f keeps from it, so that rounding cannot take it across."""
+        return self.clearance * self._sizes
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        """At each vertex, the size of the numbers that a piece there is computed from."""
+        sizes = np.abs(self.band.values)
+        return sizes if self.rules.relative else sizes + (np.median(sizes) or sizes.max())
 
     def _end(self, tail: Tail | None, error: float) -> End:
         if tail is None:
@@ -170,6 +174,6 @@ class Walls:
             # What is left of the band's thickness when the target's own spread is taken off.
             doubt = (band.high - band.crest + band.trough - band.low)[at] / 2
             # A tangent there must also clear the margin further along, where f may be larger.
-            further = np.minimum(32 * self._margin[at], self._absolute(band.resolution, values))
+            further = np.minimum(16 * self._margin[at], self._absolute(band.resolution, values))
             give = doubt + 2 * self._margin[at] + further
         return values - give, values + give
