@@ -119,6 +119,11 @@ def compile(
         outside=read_choice(outside, "outside", ("clamp", "extend")),
         passes=None if passes is None else _read_passes(passes),
     )
+    if side and keep_range and outside == "extend":
+        raise RelucError(
+            "a side and a kept range together hold the output at the end of its range, so the end "
+            "pieces cannot run on; drop one of the three"
+        )
     if topology in _TEACHING:
         return Network.of(_teaching(target, domain, wishes, lipschitz, seed))
     if lipschitz is not None or seed is not None:

@@ -73,6 +73,8 @@ def check_request(seed, folder):
         on_tail = not bends[0] <= point <= bends[-1] and math.isinf(domain[1])
         ulps = on_tail * 4 * float(np.finfo(net.dtype).eps) * abs(value)
         assert abs(y - value) <= net.error * (abs(value) if options["relative"] else 1) + ulps
+        if options["keep_range"]:
+            ulps += 1e-14 * abs(value)  # the range's own ends are known only in float64
         assert {"above": y + ulps >= value, "below": y - ulps <= value, None: True}[options["side"]]
     return True
 

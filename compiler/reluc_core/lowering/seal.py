@@ -10,6 +10,7 @@ from reluc_core.fit.result import Fit
 from reluc_core.ir.graph import Graph, Layer
 from reluc_core.lowering.stray import Sealed, largest_share, measure_running, measure_stray
 from reluc_core.polyline import Polyline
+from reluc_core.proof.promise import file_range
 
 # Moving the output rounds its weights anew, so each try backs away further than was last needed.
 _OVERSHOOTS = (1.1, 1.25, 1.5, 2, 4, 16, 256)
@@ -84,19 +85,15 @@ def _with_retreat(sealed: Sealed, moved: Polyline, fit: Fit) -> Sealed:
 def _capped(sealed: Sealed, shape: Polyline, sign: float, fit: Fit, dtype: str) -> Sealed:
     """Where a side pushes the output against its range, hold it there with one more neuron.
 
-    `high - relu(high - y)` cannot pass `high` in any rounding, and is no further from f than y is.
+    `cap - relu(cap - y)` cannot pass `cap` in any rounding, and is no further from f than y is.
     """
-    assert fit.kept_range is not None
-    high = sign * fit.kept_range[sign > 0]
-    if sign * sealed.reach[sign > 0] <= high:
+    cap = sign * file_range(fit, dtype)[sign > 0]
+    if sign * sealed.reach[sign > 0] <= cap:
         return sealed
-    cap = float(rounded(high, dtype))
-    if cap > high:
-        cap = float(np.nextafter(np.array(cap, dtype), np.array(-np.inf, dtype)))
     *hidden, room = _map_output(sealed.graph, -sign, cap).layers
     output = Layer(np.array([[-sign]]), np.array([sign * cap]), "linear", (len(hidden) + 1,))
     graph = Graph.from_layers(1, [*hidden, replace(room, activation="relu"), output])
     graph = graph.stored_as(dtype)
-    lost = np.abs(rounded(room.bias, dtype) - room.bias) + (high - cap)
+    lost = np.abs(rounded(room.bias, dtype) - room.bias)
     stored = sealed.stored + largest_share(np.resize(lost, shape.values.shape), shape.values, fit)
     return Sealed(graph, stored, measure_running(graph, shape, fit, dtype)[2])
