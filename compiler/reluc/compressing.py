@@ -12,6 +12,7 @@ from reluc.network import Network
 from reluc_core.arrays import read_dtype
 from reluc_core.compiled import Claim, Compiled
 from reluc_core.compress.bound import can_enclose
+from reluc_core.compress.needed import neurons_needed
 from reluc_core.compress.search import Pruned, Pruner, bounded, rounding_on
 from reluc_core.domain import WHOLE_LINE, Box
 from reluc_core.errors import RelucError
@@ -22,9 +23,12 @@ from reluc_core.limits import MAX_PRUNED_VALUES
 from reluc_core.lowering.seal import seal
 from reluc_core.passes.pipeline import Steps, simplify
 from reluc_core.progress import task
+from reluc_core.targets.table import Table
 
 # The shares of the tolerance offered to the fits of smooth activations; pruning gets the rest.
-_FITTED_SHARES = (0.95, 0.3)
+_FITTED_SHARES = (0.95, 0.5)
+# Beyond this many neurons, pruning is slow and wins back less than finer fits cost.
+_WORTH_A_SECOND_TRY = 100
 
 
 def compress(
@@ -107,15 +111,17 @@ def _refitted(opened: Opened, tol: float | None, neurons: int | None, dtype: str
     """The optimal fit of the network, unless the exact passes do better."""
     target = as_target(opened, None, opened.label)
     domain = (opened.net.box or (WHOLE_LINE,))[0]
-    options: list[Compiled] = []
     try:
-        options.append(compile(target, domain, tol=tol, neurons=neurons, dtype=dtype))
+        refit = compile(target, domain, tol=tol, neurons=neurons, dtype=dtype)
     except RelucError:
-        if not (options := _exact_within(opened, tol, neurons or math.inf, dtype)):
-            raise
-        return options[0]
-    options += _exact_within(opened, tol, neurons or options[0].graph.neurons - 1, dtype)
-    return _best(options, tol)
+        if exact := _exact_within(opened, tol, neurons or math.inf, dtype):
+            return exact[0]
+        raise
+    most = neurons or refit.neurons - 1
+    # The passes take far longer than the fit, so they are skipped where they are far from winning.
+    if not isinstance(target, Table) or neurons_needed(opened.net.graph, target.low) > 2 * most:
+        return refit
+    return _best([refit, *_exact_within(opened, tol, most, dtype)], tol)
 
 
 def _exact_within(opened: Opened, tol: float | None, neurons: float, dtype: str) -> list[Compiled]:
@@ -188,4 +194,6 @@ def _substituted(opened: Opened, box: Box, tol: float | None, dtype: str) -> lis
         steps = (("substitute", fitted.graph.neurons), ("prune", result.graph.neurons))
         if result.error <= tol:
             options.append(_compiled(opened, result, box, steps, dtype))
+            if result.graph.neurons > _WORTH_A_SECOND_TRY:
+                break
     return options

@@ -16,6 +16,7 @@ from reluc_core.domain import WHOLE_LINE, Box
 from reluc_core.ir.evaluate import evaluate
 from reluc_core.ir.graph import Graph
 from reluc_core.ir.ranges import neuron_states
+from reluc_core.passes.fold import fuse
 from reluc_core.polyline import Polyline
 from reluc_core.targets.syntax import formula_text
 
@@ -40,7 +41,7 @@ class Inspection:
     """Idle neurons are counted exactly for a one-input ReLU network; else, those proved idle."""
 
     net: Compiled
-    layers: tuple[LayerFacts, ...]
+    layers: tuple[LayerFacts, ...]  # with linear layers fused into their readers
     pieces: int | None  # of a one-input ReLU network on its domain; the most of any output
 
     @property
@@ -87,7 +88,7 @@ def inspect(path_or_net: Any, domain: Any = None, *, plot: PathLike | None = Non
     graph, box = opened.net.graph, opened.net.box
     shapes = _shapes(opened)
     pieces = max((_count(shape, box) for shape in shapes), default=None)
-    inspection = Inspection(opened.net, _layer_facts(graph, box), pieces)
+    inspection = Inspection(opened.net, _layer_facts(fuse(graph), box), pieces)
     if plot is not None:
         _draw(inspection, shapes, opened.label, plot)
     return inspection

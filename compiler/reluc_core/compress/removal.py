@@ -143,7 +143,7 @@ def without(
         keep = kept[slice(*(graph.starts[k + 1 : k + 3] - graph.inputs))]
         blocks.append(_stand_ins(builder.layer(sums[keep]), sums, keep, moments[k]))
         if samples:
-            values = sums.weight[keep] @ seen[sums.columns] + sums.bias[keep, None]
+            values = sums.weight[keep].toarray() @ seen[sums.columns] + sums.bias[keep, None]
             seen = np.vstack([seen, np.maximum(values, 0)])
     return builder.finish(blocks[-1])
 
@@ -164,7 +164,7 @@ def _refitted(sums: Affine, seen: Floats, wanted: Floats, rounds: int) -> Affine
     """The sums, corrected through the values that they already read to be nearest `wanted`."""
     read = np.unique(sums.weight.indices)
     features = np.vstack([seen[sums.columns[read]], np.ones(seen.shape[1])])
-    missing = wanted - sums.weight[:, read] @ features[:-1] - sums.bias[:, None]
+    missing = wanted - sums.weight[:, read].toarray() @ features[:-1] - sums.bias[:, None]
     emphasis = np.ones(seen.shape[1])
     tried = []
     for _ in range(rounds):

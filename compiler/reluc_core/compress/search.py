@@ -29,9 +29,9 @@ from reluc_core.proof.rounding import measure_rounding
 
 # What one proof may compute, and one of the many in a bisection.
 _WORK, _BRIEF_WORK = 2 * WORK_A_SECOND, WORK_A_SECOND / 25
-# With more inputs than this, halving cells proves nothing in that time, so samples would mislead.
-_MOST_HALVED_INPUTS = 10
-_SAMPLES, _ROUNDING_PROBES = 8192, 2048
+# Past these, halving cells proves little in that time, so fitting to samples would be in vain.
+_MOST_HALVED_INPUTS, _MOST_NEURONS_TIMES_INPUTS = 10, 1200
+_SAMPLES, _PROBES = 4096, 1024
 # Aiming this far inside the tolerance leaves room for the rounding of sums of bounds.
 _SURE = 1 - 1e-9
 # The shares of the tolerance that the error at the samples may take; the rest eases the proof.
@@ -72,7 +72,7 @@ def bounded(
 
 def rounding_on(graph: Graph, box: Box, dtype: str) -> float:
     """The most that a runtime's arithmetic may add to any output; measured."""
-    return float(measure_rounding(graph, box_probes(box, dtype, _ROUNDING_PROBES), dtype).max())
+    return float(measure_rounding(graph, box_probes(box, dtype, _PROBES), dtype).max())
 
 
 class Pruner:
@@ -80,16 +80,19 @@ class Pruner:
 
     def __init__(self, graph: Graph, box: Box, dtype: str) -> None:
         self._graph, self._box, self._dtype = graph, box, dtype
-        self._x = box_probes(box, "float64", _SAMPLES)
-        self._sums, self._values = layer_values(graph, self._x)
         self._halving = graph.inputs <= _MOST_HALVED_INPUTS
+        self._sampling = (
+            self._halving and graph.neurons * graph.inputs <= _MOST_NEURONS_TIMES_INPUTS
+        )
+        self._x = box_probes(box, "float64", _SAMPLES if self._sampling else _PROBES)
+        self._sums, self._values = layer_values(graph, self._x)
 
     def within(self, tol: float) -> Pruned | None:
         """The smallest copy proved to be within the tolerance, if any is."""
         with task("pruning"):
             best = self._by_enclosures(tol)
             fewer = best.graph.neurons if best else math.inf
-            return (self._by_samples(tol, fewer) if self._halving else None) or best
+            return (self._by_samples(tol, fewer) if self._sampling else None) or best
 
     def down_to(self, neurons: int) -> Pruned:
         """A copy with at most that many neurons."""
@@ -100,7 +103,7 @@ class Pruner:
             return self._bounded(copy(too_few + 1), None, _WORK)
 
         with task("pruning"):
-            attempts = map(attempt, (False, True) if self._halving else (False,))
+            attempts = map(attempt, (False, True) if self._sampling else (False,))
             return min(attempts, key=lambda pruned: pruned.error)
 
     def _by_enclosures(self, tol: float) -> Pruned | None:
