@@ -14,6 +14,8 @@ from reluc_exporters.onnx.rewrite.plan import Left
 # The text stays readable for a model with thousands of regions; the fields hold them all.
 _MOST_GROUPS = 40
 _MOST_NAMES = 12
+# Below the rounding of any value that a model computes with.
+_NEGLIGIBLE = 1e-30
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Replaced:
     neurons: int  # for each element; in a chain, for the whole layer
     error: float  # the bound on its output for the same input, `rounding` included
     rounding: float  # the part of `error` that is measured; the rest is proved
+    tail_ulps: int  # how many ulps of its output a sloped infinite tail adds to `error`
+    exact: bool  # whether the function is piecewise linear, so that nothing but rounding is left
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,16 +114,18 @@ def _title(region: Replaced | Left) -> str:
 def _replaced_text(region: Replaced) -> str:
     where = {None: "its range", WHOLE_LINE: "the whole line"}.get(region.domain, region.domain)
     size = f"{counted(region.pieces, 'piece')}, {counted(region.neurons, 'neuron')}"
-    error = f"error <= {bound_text(region.error)}" if region.error else "exact"
-    if region.rounding:
-        error += f" ({_parts(region.error - region.rounding, region.rounding)})"
-    elif region.error:
-        error += " (proved)"
+    error = f"error <= {bound_text(region.error)}"
+    error += f" ({_parts(region.error - region.rounding, region.rounding)})"
+    if region.exact:
+        error = "exact" + f", but for rounding of {region.error:.1e}" * (region.error > _NEGLIGIBLE)
+    if region.tail_ulps:
+        error += f"; {region.tail_ulps} ulps more on a sloped tail"
     return f"{_title(region)} on {where}: {size}, {error}"
 
 
 def _parts(proved: float, rounding: float) -> str:
-    return f"{bound_text(proved)} proved, plus {rounding:.1e} measured for rounding"
+    measured = f", plus {rounding:.1e} measured for rounding"
+    return f"{bound_text(proved)} proved{measured}" if rounding else "proved"
 
 
 def _grouped(heading: str, entries: Iterable[tuple[str, str]]) -> list[Row]:

@@ -13,10 +13,11 @@ from reluc.rewrite_options import read_input_box, read_paths, read_ranges, read_
 from reluc.rewrite_report import Replaced, Rewritten
 from reluc_core.domain import WHOLE_LINE, Box
 from reluc_core.errors import CheckFailed, RelucError
+from reluc_core.proof.promise import TAIL_ULPS
 from reluc_exporters.onnx.emit import FORMS, OLDEST_OPSET
 from reluc_exporters.onnx.files import load_model
 from reluc_exporters.onnx.rewrite import checks
-from reluc_exporters.onnx.rewrite.dense import Bound, Dense, NotDense, bound_spliced
+from reluc_exporters.onnx.rewrite.dense import TYPICAL, Bound, Dense, NotDense, bound_spliced
 from reluc_exporters.onnx.rewrite.expose import inline_functions, unfuse
 from reluc_exporters.onnx.rewrite.feeds import generated_feeds, read_feeds
 from reluc_exporters.onnx.rewrite.fitting import Fitter, label_of
@@ -184,7 +185,7 @@ class _Job:
                 "use the elementwise form"
             ) from None
         for k, region in enumerate(replaced):
-            replaced[k] = region = replace(region, error=0.0, rounding=0.0)
+            replaced[k] = region = replace(region, error=0.0, rounding=0.0, tail_ulps=0)
             if part := chain.parts.get(region.tensor):
                 domain = None if self.ranges.box else region.domain
                 replaced[k] = replace(
@@ -223,16 +224,20 @@ def _listed(plan: Plan) -> list[Replaced]:
             neurons=fitted.net.graph.neurons,
             error=fitted.error,
             rounding=fitted.rounding,
+            tail_ulps=TAIL_ULPS * fitted.sloped,
+            exact=fitted.exact,
         )
         for k, (region, fitted) in plan.replaced.items()
     }
     for k in plan.leaky:
         (source, _), (tensor,) = plan.scope.nodes[k].input, plan.scope.nodes[k].output
-        listed[k] = Replaced(tensor, source, "PRelu", ("PRelu",), WHOLE_LINE, 2, 2, 0.0, 0.0)
+        listed[k] = Replaced(
+            tensor, source, "PRelu", ("PRelu",), WHOLE_LINE, 2, 2, 0.0, 0.0, 0, True
+        )
     return [listed[k] for k in sorted(listed)]
 
 
 def _where(box: Box | None) -> str:
     if box is None:
-        return "for any input"
+        return f"for any input (rounding: for inputs in {TYPICAL})"
     return f"for inputs in {box[0]}" if len(set(box)) == 1 else "for inputs in the domain"

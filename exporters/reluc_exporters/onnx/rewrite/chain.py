@@ -15,7 +15,7 @@ from reluc_core.proof.rounding import measure_rounding
 from reluc_exporters.check import Trial
 from reluc_exporters.onnx.emit import emit
 from reluc_exporters.onnx.nodes import element_type
-from reluc_exporters.onnx.read.ports import Port, ports_of
+from reluc_exporters.onnx.read.ports import Port
 from reluc_exporters.onnx.rewrite.checks import check_fragment
 from reluc_exporters.onnx.rewrite.dense import (
     TYPICAL,
@@ -28,9 +28,9 @@ from reluc_exporters.onnx.rewrite.dense import (
 )
 from reluc_exporters.onnx.rewrite.fitting import DEFAULT_TOLERANCES
 from reluc_exporters.onnx.rewrite.plan import Plan
-from reluc_exporters.onnx.rewrite.scope import Names
+from reluc_exporters.onnx.rewrite.scope import Names, Scope
 from reluc_exporters.onnx.rewrite.splice import Parts, retain, set_nodes
-from reluc_exporters.onnx.rewrite.tensors import annotated
+from reluc_exporters.onnx.rewrite.tensors import Shape
 
 # A finer fit rounds a little more than the last, so each new try leaves this much more room.
 _ROOM = 1.1
@@ -88,10 +88,10 @@ def _bounded(domain: Domain) -> Domain:
 
 def write_chain(model: ModelProto, dense: Dense, plan: Plan, chain: Chain, names: Names) -> None:
     """Put the chain in the place of the model's dense part."""
-    ports, parts, prefix = ports_of(model), Parts(names), names.prefix()
+    ports, parts, prefix = dense.ports, Parts(names), names.prefix()
     before = _into_rows(ports, parts)
     source = before[-1].output[0] if before else ports[0].name
-    after = _out_of_rows(f"{prefix}y", model, dense, dense.widths(chain.graph), parts)
+    after = _out_of_rows(f"{prefix}y", dense, plan.scope, chain.graph, parts)
     output, opset = f"{prefix}y" if after else dense.outputs[0], plan.scope.opset
     fragment = emit(
         chain.graph, dense.dtype, "chain", input=source, output=output, prefix=prefix, opset=opset
@@ -117,51 +117,40 @@ def _into_rows(ports: list[Port], parts: Parts) -> list[NodeProto]:
         if None in port.sizes[port.sizes.count(None) :]:
             raise NotDense(f"the input {port.name!r} has a free axis after a fixed one")
         if port.sizes != (None, port.features):
-            nodes.append(parts.node("Reshape", port.name, parts.weight([-1, port.features])))
+            nodes.append(parts.node("Reshape", port.name, parts.indices(-1, port.features)))
         columns.append(port.name if port.sizes == (None, port.features) else nodes[-1].output[0])
     return [*nodes, parts.node("Concat", *columns, axis=1)] if len(ports) > 1 else nodes
 
 
 def _out_of_rows(
-    rows: str, model: ModelProto, dense: Dense, widths: list[int], parts: Parts
+    rows: str, dense: Dense, scope: Scope, graph: Graph, parts: Parts
 ) -> list[NodeProto]:
     """Nodes that give each output its columns, shape and type, unless the rows have them."""
-    typed, first = annotated(model), ports_of(model)[0]
-    described = {value.name: value.type.tensor_type for value in (*typed.value_info, *typed.output)}
     nodes: list[NodeProto] = []
-    for name, width, end in zip(dense.outputs, widths, np.cumsum(widths), strict=True):
-        steps: list[NodeProto] = []
-
-        def add(op_type: str, *inputs: str, steps: list[NodeProto] = steps, **more: int) -> None:
-            steps.append(
-                parts.node(op_type, steps[-1].output[0] if steps else rows, *inputs, **more)
-            )
-
+    widths = dense.widths(graph)
+    for name, width, end in zip(dense.outputs, widths, np.cumsum(widths).tolist(), strict=True):
+        tensor, shape = rows, scope.shapes.get(name)
         if len(widths) > 1:
-            add("Slice", *map(parts.weight, ([end - width], [end], [1])))
-        sizes = [dim.dim_value or -1 for dim in described[name].shape.dim]
-        if described[name].HasField("shape") and (len(sizes) != 2 or sizes[1] not in (width, -1)):
-            shape = _shape_nodes(name, sizes, first, parts)
-            nodes += shape
-            add(
-                "Reshape", shape[-1].output[0] if shape else parts.weight(np.array(sizes, np.int64))
-            )
-        if described[name].elem_type != element_type(dense.dtype):
-            add("Cast", to=described[name].elem_type)
-        if steps:
-            steps[-1].output[0] = name
-        nodes += steps
+            nodes.append(parts.node("Slice", tensor, *map(parts.indices, (end - width, end, 1))))
+            tensor = nodes[-1].output[0]
+        if shape is not None and shape[1:] not in ((width,), (None,)):
+            nodes += _reshaped(tensor, name, shape, dense.ports[0], parts)
+            tensor = nodes[-1].output[0]
+        if scope.types[name] != element_type(dense.dtype):
+            nodes.append(parts.node("Cast", tensor, to=scope.types[name]))
+        if nodes:
+            nodes[-1].output[0] = name
     return nodes
 
 
-def _shape_nodes(name: str, sizes: list[int], port: Port, parts: Parts) -> list[NodeProto]:
-    """Nodes that take an output's free axes from the input, if it has more than one."""
-    free = port.sizes.count(None)
+def _reshaped(rows: str, name: str, shape: Shape, port: Port, parts: Parts) -> list[NodeProto]:
+    """Nodes that give the rows a shape. More than one free axis has to be taken from the input."""
+    sizes, free = [size or -1 for size in shape], port.sizes.count(None)
     if sizes.count(-1) <= 1:
-        return []
+        return [parts.node("Reshape", rows, parts.indices(*sizes))]
     if -1 in sizes[free:]:
         raise NotDense(f"the shape of {name!r} is not known")
-    shape = parts.node("Shape", port.name)
-    leading = parts.node("Slice", *shape.output, parts.weight([0]), parts.weight([free]))
-    fixed = parts.weight(np.array(sizes[free:], np.int64))
-    return [shape, leading, parts.node("Concat", *leading.output, fixed, axis=0)]
+    whole = parts.node("Shape", port.name)
+    leading = parts.node("Slice", *whole.output, parts.indices(0), parts.indices(free))
+    joined = parts.node("Concat", *leading.output, parts.indices(*sizes[free:]), axis=0)
+    return [whole, leading, joined, parts.node("Reshape", rows, *joined.output)]

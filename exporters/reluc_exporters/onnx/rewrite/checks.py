@@ -60,11 +60,11 @@ def check_fragment(
     fragment: Fragment, source: str, opset: int, trial: Trial, dtype: str, label: str
 ) -> None:
     """Run the nodes that are about to be spliced in against what is claimed of them."""
-    ends = [
+    inputs, outputs = (
         [helper.make_tensor_value_info(name, element_type(dtype), [None, None])]
         for name in (source, fragment.nodes[-1].output[0])
-    ]
-    graph = helper.make_graph(fragment.nodes, "network", *ends, fragment.initializers)
+    )
+    graph = helper.make_graph(fragment.nodes, "network", inputs, outputs, fragment.initializers)
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
     running = _open(model, graph)
     judge(trial, lambda x: running.run({source: x})[0], dtype, label)
@@ -85,7 +85,7 @@ def calibrate(
         for feeds in batches:
             seen.append(running.run(feeds))
             progress.done += 1
-    extremes = np.reshape(seen, (len(batches), -1, 2))
+    extremes = np.array(seen).reshape(len(batches), -1, 2)
     lows, highs = np.fmin.reduce(extremes[..., 0]), np.fmax.reduce(extremes[..., 1])
     return dict(zip(tensors, zip(lows.tolist(), highs.tolist(), strict=True), strict=True))
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import starmap
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto
@@ -18,13 +19,15 @@ from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
 from reluc_core.proof.probes import box_probes
 from reluc_core.proof.rounding import measure_rounding
+from reluc_core.targets.expr import X, call, substitute
 from reluc_exporters.onnx.files import all_tensors, read_external
 from reluc_exporters.onnx.read.ports import Port, ports_of
 from reluc_exporters.onnx.read.trace import Trace, trace
-from reluc_exporters.onnx.rewrite.fitting import Fitter
+from reluc_exporters.onnx.rewrite.fitting import Fitted, Fitter, cause_of
 from reluc_exporters.onnx.rewrite.plan import Plan
 from reluc_exporters.onnx.rewrite.regions import Region
 from reluc_exporters.onnx.rewrite.scope import Scope
+from reluc_exporters.onnx.rewrite.tensors import count_weights
 
 # What turns a network's scores into a decision. The dense network ends before these.
 _HEADS = ("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin", "TopK", "ZipMap")
@@ -46,8 +49,7 @@ def _as_not_dense() -> Iterator[None]:
     try:
         yield
     except RelucError as refusal:
-        # The reader's way out, after the semicolon, is for those who need it to read the model.
-        raise NotDense(str(refusal).rsplit("; ", 1)[0]) from None
+        raise NotDense(cause_of(refusal)) from None
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Dense:
     def is_large(self) -> bool:
         return (
             len(self._scope.nodes) > _MOST_NODES
-            or sum(math.prod(tensor.dims) for tensor in all_tensors(self._source)) > _MOST_WEIGHTS
+            or count_weights(self._source) > _MOST_WEIGHTS
             or sum(port.features for port in self.ports) > _MOST_FEATURES
         )
 
@@ -126,7 +128,7 @@ class Dense:
         if inner:
             raise NotDense("the model has branches or loops")
         if not self.outputs or not self.tail.isdisjoint([*main.replaced, *main.leaky]):
-            raise NotDense("the model has activations after a Softmax or another decision")
+            raise NotDense("the model is more than a dense network and a final Softmax")
 
     def widths(self, graph: Graph) -> list[int]:
         """How many of the graph's outputs belong to each output tensor."""
@@ -145,7 +147,7 @@ def bound_spliced(
     """Bound the outputs, after refitting the plan's regions to meet `output_tol` if it is given."""
     if output_tol is None and dense.is_large:
         raise NotDense(_TOO_LARGE)
-    traced = dense.read(dense.outputs, (region for region, _ in plan.replaced.values()))
+    traced = dense.read(dense.outputs, starmap(_clamped, plan.replaced.values()))
     graph = traced.graph
     if output_tol is None and graph.outputs * len(graph.bias) > _MOST_GAINS:
         raise NotDense(_TOO_LARGE)
@@ -172,6 +174,17 @@ def bound_spliced(
             region, fitted = plan.replaced[k]
             plan.replaced[k] = region, fitter.within(fitted.job, tolerances[layers[k]])
     return dense.bounds(graph, moved(layers), rounding)
+
+
+def _clamped(region: Region, fitted: Fitted) -> Region:
+    """The function that the network follows at every input: past its range, the end values hold.
+
+    The original never leaves the range, but errors upstream can push the rewritten model out of it.
+    """
+    x = X
+    for name, end in zip(("max", "min"), fitted.job.domain, strict=True):
+        x = call(name, x, end) if math.isfinite(end) else x
+    return replace(region, expr=substitute(region.expr, {X: x}))
 
 
 def probes(graph: Graph, box: Box | None, dtype: str) -> Floats:

@@ -12,7 +12,7 @@ from onnx import GraphProto, TensorProto, ValueInfoProto, helper
 
 from reluc_core.arrays import AnyArray
 from reluc_core.errors import RelucError
-from reluc_exporters.onnx.rewrite.tensors import FLOATS
+from reluc_exporters.onnx.rewrite.tensors import FLOATS, shape_of
 
 Feeds = dict[str, AnyArray]
 Limits = Mapping[str, tuple[AnyArray, AnyArray]]
@@ -63,17 +63,10 @@ def generated_feeds(graph: GraphProto, limits: Limits) -> list[Feeds]:
 
 
 def _shape(value: ValueInfoProto, rows: int, free: int) -> tuple[int, ...]:
-    kind = value.type.tensor_type
-    if not kind.HasField("shape"):
+    shape = shape_of(value)
+    if shape is None:
         return (rows,)
-    return tuple(
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else free
-        if axis
-        else rows
-        for axis, dim in enumerate(kind.shape.dim)
-    )
+    return tuple(size or (free if axis else rows) for axis, size in enumerate(shape))
 
 
 def _drawn(values: list[ValueInfoProto], shapes: list[tuple[int, ...]], limits: Limits) -> Feeds:
@@ -84,7 +77,7 @@ def _drawn(values: list[ValueInfoProto], shapes: list[tuple[int, ...]], limits: 
         if value.type.tensor_type.elem_type in FLOATS:
             low, high = limits.get(value.name, (-np.inf, np.inf))
             drawn = np.clip(random.standard_normal(shape), low, high)
-            if np.isfinite([low, high]).all():
+            if np.isfinite(low).all() and np.isfinite(high).all():
                 share = random.random(shape)
                 drawn = low * (1 - share) + high * share
         else:
@@ -128,10 +121,9 @@ def _load(path: str | os.PathLike[str]) -> AnyArray | Feeds:
 
 
 def _converted(data: Any, value: ValueInfoProto, option: str) -> AnyArray:
-    kind = value.type.tensor_type
     try:
         array = np.asarray(data)
-        if kind.elem_type == TensorProto.STRING:
+        if value.type.tensor_type.elem_type == TensorProto.STRING:
             return array.astype(object)
         with np.errstate(over="ignore"):
             array = array.astype(_dtype(value), order="C", casting="same_kind")
@@ -140,11 +132,11 @@ def _converted(data: Any, value: ValueInfoProto, option: str) -> AnyArray:
             f"{option} for {value.name!r} is not an array that suits "
             f"{helper.printable_value_info(value)}; convert it"
         ) from error
-    sizes = [dim.dim_value if dim.dim_value > 0 else None for dim in kind.shape.dim]
-    fits = len(sizes) == array.ndim and all(
-        size in (None, given) for size, given in zip(sizes, array.shape, strict=True)
-    )
-    if kind.HasField("shape") and not fits:
+    shape = shape_of(value)
+    if shape is not None and (
+        len(shape) != array.ndim
+        or any(size not in (None, given) for size, given in zip(shape, array.shape, strict=True))
+    ):
         raise RelucError(
             f"{option} has the shape {array.shape}, but the model takes "
             f"{helper.printable_value_info(value)}; reshape it, or give several batches"

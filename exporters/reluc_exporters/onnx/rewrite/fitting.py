@@ -53,6 +53,7 @@ class Fitted:
     rounding: float
     cast: float  # the part of `rounding` that is due to a narrower result
     exact: bool  # whether the function is itself piecewise linear, and only rounding is left
+    sloped: bool  # whether it rises or falls without end
     span: float  # the height between its knots or, if larger, the slope of a tail
     lowest: float
 
@@ -97,10 +98,15 @@ class Fitter:
             try:
                 self.within(job, defaults[-1])
             except RelucError:
-                return str(refusal)
+                return cause_of(refusal)
             # The function is not at fault, so leaving it or fitting its parts would hide this.
-            raise RelucError(f"{target.label} cannot be replaced: {refusal}")
-        return str(refusal)
+            raise RelucError(f"for {target.label}, {cause_of(refusal)}; use a larger tolerance")
+        return cause_of(refusal)
+
+
+def cause_of(refusal: RelucError) -> str:
+    """A refusal without its way out, which speaks of another command's options."""
+    return str(refusal).rsplit("; ", 1)[0]
 
 
 def _with_room(job: Job, dtype: str, tol: float) -> Fitted:
@@ -136,6 +142,7 @@ def _compile(job: Job, dtype: str, tol: float) -> Fitted:
         rounding=net.claim.rounding + cast,
         cast=cast,
         exact=net.fit.error <= _EXACT * max(peak, 1),
+        sloped=bool(shape.left_slope or shape.right_slope),
         span=max(float(np.ptp(shape.values)), abs(shape.left_slope), abs(shape.right_slope)),
         lowest=net.fit.kept_range[0] if net.fit.kept_range else -math.inf,
     )

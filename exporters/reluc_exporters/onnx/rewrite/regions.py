@@ -33,7 +33,7 @@ class Region:
 
     @property
     def output(self) -> str:
-        return self.scope.nodes[self.nodes[-1]].output[0]
+        return str(self.scope.nodes[self.nodes[-1]].output[0])
 
     @cached_property
     def bending(self) -> tuple[int, ...]:
@@ -54,7 +54,7 @@ class Region:
     def added_rank(self) -> int:
         """The rank to which its constants may broadcast the source; 0 if they cannot."""
         rank = max(map(self.scope.constant_rank, self.nodes))
-        return rank if rank > (self.scope.ranks.get(self.source) or 0) else 0
+        return rank if rank > len(self.scope.shapes.get(self.source) or ()) else 0
 
 
 def is_affine(scope: Scope, k: int) -> bool:

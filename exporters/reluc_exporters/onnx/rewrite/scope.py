@@ -19,6 +19,7 @@ from reluc_exporters.onnx.functions import subgraphs
 from reluc_exporters.onnx.operators import expression_of, is_elementwise, operator_name
 from reluc_exporters.onnx.rewrite.tensors import (
     FLOATS,
+    Shape,
     annotated,
     declared,
     spread_types,
@@ -49,12 +50,12 @@ class Scope:
         # An initializer that is also an input is only a default, which a caller may override.
         self.weights = {t.name: t for t in graph.initializer if t.name not in self.inputs}
         self.types: MutableMapping[str, int] = ChainMap({}, outer.types) if outer else {}
-        self.ranks: MutableMapping[str, int | None] = ChainMap({}, outer.ranks) if outer else {}
+        self.shapes: MutableMapping[str, Shape | None] = ChainMap({}, outer.shapes) if outer else {}
         self.scalars: MutableMapping[str, Scalar | None] = (
             ChainMap({}, outer.scalars) if outer else {}
         )
-        for name, element_type, rank in declared(typed):
-            self.types[name], self.ranks[name] = element_type, rank
+        for name, element_type, shape in declared(typed):
+            self.types[name], self.shapes[name] = element_type, shape
         spread_types(self.nodes, self.types, opset)
         self._check_order()
         self._find_scalars()
@@ -232,8 +233,8 @@ def _tensor_of(node: NodeProto) -> TensorProto | None:
     """A Constant node's value, unless it is sparse or text."""
     attribute = node.attribute[0]
     value = helper.get_attribute_value(attribute)
-    if attribute.name == "value":
-        return attribute.t
+    if isinstance(value, TensorProto):
+        return value
     if attribute.name.startswith(("value_float", "value_int")):
         return numpy_helper.from_array(np.array(value, "f4" if "float" in attribute.name else "i8"))
     return None

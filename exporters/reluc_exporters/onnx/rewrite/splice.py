@@ -1,11 +1,14 @@
 """Carrying out the plans: networks go in, and what nothing reads any more goes out."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence, Set
+from functools import cache
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
+from reluc_core.arrays import AnyArray
 from reluc_core.progress import task
 from reluc_exporters.check import trial_of
 from reluc_exporters.lookup import lookup_of
@@ -15,11 +18,19 @@ from reluc_exporters.onnx.rewrite.fitting import Fitted, label_of
 from reluc_exporters.onnx.rewrite.plan import Plan
 from reluc_exporters.onnx.rewrite.regions import Region
 from reluc_exporters.onnx.rewrite.scope import Names, opset_of
-from reluc_exporters.onnx.rewrite.tensors import FLOATS
+from reluc_exporters.onnx.rewrite.tensors import FLOATS, count_weights
 
 # Before this IR version, every initializer also had to be an input.
 _IR_WITH_CONSTANTS = 4
 _ELEMENT_TYPES = {name: element_type for element_type, name in FLOATS.items()}
+# A large tensor runs in slices, so that its neurons stay in the cache. Each slice costs ten nodes
+# and some microseconds, which pays from about this many elements.
+_MOST_SLICES, _SLICE_ELEMENTS = 16, 2**14
+# Where sizes are free, a tensor is taken to be large if the model has this many weights a region;
+# fewer will do for an image, whose pixels share them.
+_MANY_WEIGHTS, _MANY_IMAGE_WEIGHTS, _IMAGE_RANK = 2**18, 2**13, 4
+# No more regions than this are sliced, so that the nodes of a huge graph do not multiply.
+_MOST_SLICED_REGIONS = 1000
 
 
 class Parts:
@@ -29,10 +40,13 @@ class Parts:
         self.names = names
         self.weights: list[TensorProto] = []
 
-    def weight(self, values: Any) -> str:
+    def weight(self, values: AnyArray) -> str:
         name = f"{self.names.prefix()}constant"
-        self.weights.append(numpy_helper.from_array(np.asarray(values), name))
+        self.weights.append(numpy_helper.from_array(values, name))
         return name
+
+    def indices(self, *values: int) -> str:
+        return self.weight(np.array(values, np.int64))
 
     def node(self, op_type: str, *inputs: str, output: str = "", **attributes: Any) -> NodeProto:
         name = f"{self.names.prefix()}{op_type}"
@@ -45,7 +59,7 @@ class Parts:
 
 def splice(model: ModelProto, plans: Sequence[Plan], form: str, names: Names) -> None:
     """Edit the model in place. The plans, innermost first, are of no use afterwards."""
-    splicer = _Splicer(form, opset_of(model), Parts(names))
+    splicer = _Splicer(model, form, Parts(names), sum(len(plan.replaced) for plan in plans))
     with task("splicing"):
         for plan in plans:
             set_nodes(plan.scope.graph, list(splicer.nodes(plan)), plan.needed)
@@ -72,9 +86,11 @@ def retain(items: Any, wanted: Callable[[Any], bool]) -> None:
 
 
 class _Splicer:
-    def __init__(self, form: str, opset: int, parts: Parts) -> None:
-        self._form, self._opset, self.parts = form, opset, parts
-        self._patterns: dict[Fitted, tuple[str, list[NodeProto], set[str]]] = {}
+    def __init__(self, model: ModelProto, form: str, parts: Parts, regions: int) -> None:
+        self._form, self._opset, self.parts = form, opset_of(model), parts
+        self._sliced = form == "elementwise" and regions <= _MOST_SLICED_REGIONS
+        self._weights_a_region = count_weights(model) / max(regions, 1) if self._sliced else 0
+        self._pattern = cache(self._emitted)
 
     def nodes(self, plan: Plan) -> Iterator[NodeProto]:
         for k, node in enumerate(plan.scope.nodes):
@@ -89,7 +105,9 @@ class _Splicer:
         parts, (source, result) = self.parts, region.types
         working = _ELEMENT_TYPES[fitted.net.dtype]
         nodes = [parts.node("Cast", region.source, to=working)] if source != working else []
-        nodes += self._network(fitted, nodes[0].output[0] if nodes else region.source)
+        nodes += self._network(
+            fitted, self._slices(region), nodes[0].output[0] if nodes else region.source
+        )
         if rank := region.added_rank:
             ones = parts.weight(np.ones((1,) * rank, fitted.net.dtype))
             nodes.append(parts.node("Mul", nodes[-1].output[0], ones))
@@ -98,11 +116,20 @@ class _Splicer:
         nodes[-1].output[0] = region.output
         return nodes
 
-    def _network(self, fitted: Fitted, source: str) -> list[NodeProto]:
+    def _slices(self, region: Region) -> int:
+        shape = region.scope.shapes.get(region.source)
+        if not self._sliced:
+            return 1
+        if shape is not None and None not in shape:
+            wanted = min(math.prod(filter(None, shape)) // _SLICE_ELEMENTS, _MOST_SLICES)
+            # Powers of two, so that few copies of the weights are stored.
+            return 1 << max(wanted.bit_length() - 1, 0)
+        many = _MANY_IMAGE_WEIGHTS if len(shape or ()) >= _IMAGE_RANK else _MANY_WEIGHTS
+        return _MOST_SLICES if self._weights_a_region >= many else 1
+
+    def _network(self, fitted: Fitted, slices: int, source: str) -> list[NodeProto]:
         """A copy of the function's nodes. All copies share one set of weights."""
-        if fitted not in self._patterns:
-            self._patterns[fitted] = self._pattern(fitted)
-        old, pattern, shared = self._patterns[fitted]
+        old, pattern, shared = self._pattern(fitted, slices)
         new = self.parts.names.prefix()
 
         def renamed(name: str) -> str:
@@ -121,7 +148,8 @@ class _Splicer:
             for node in pattern
         ]
 
-    def _pattern(self, fitted: Fitted) -> tuple[str, list[NodeProto], set[str]]:
+    def _emitted(self, fitted: Fitted, slices: int) -> tuple[str, list[NodeProto], set[str]]:
+        """The prefix of its names, its nodes, and the names of its weights."""
         prefix = self.parts.names.prefix()
         fragment = emit(
             fitted.net.graph,
@@ -132,6 +160,7 @@ class _Splicer:
             prefix=prefix,
             opset=self._opset,
             control_flow=False,
+            parts=slices,
             lookup=lookup_of(fitted.net) if self._form == "table" else None,
         )
         label = f"the network for {label_of(fitted.job.expr)}"

@@ -1,13 +1,17 @@
-"""The element type and rank of each tensor, as far as the model reveals them."""
+"""The element type and shape of each tensor, as far as the model reveals them."""
 
 import math
 from collections.abc import Iterator, MutableMapping, Sequence
 from functools import cache
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, defs
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, defs
 
+from reluc_exporters.onnx.files import all_tensors
 from reluc_exporters.onnx.operators import is_elementwise
+
+Shape = tuple[int | None, ...]
+"""None along a free axis."""
 
 FLOATS: dict[int, str] = {
     TensorProto.BFLOAT16: "bfloat16",
@@ -42,13 +46,23 @@ def annotated(model: ModelProto) -> GraphProto:
         return outline.graph
 
 
-def declared(graph: GraphProto) -> Iterator[tuple[str, int, int | None]]:
-    """The name, element type and rank (None if unknown) of each tensor that the graph describes."""
+def declared(graph: GraphProto) -> Iterator[tuple[str, int, Shape | None]]:
+    """The name, element type and shape, if known, of each tensor that the graph describes."""
     for value in (*graph.input, *graph.output, *graph.value_info):
-        kind = value.type.tensor_type
-        yield value.name, kind.elem_type, len(kind.shape.dim) if kind.HasField("shape") else None
+        yield value.name, value.type.tensor_type.elem_type, shape_of(value)
     for tensor in graph.initializer:
-        yield tensor.name, tensor.data_type, len(tensor.dims)
+        yield tensor.name, tensor.data_type, tuple(tensor.dims)
+
+
+def shape_of(value: ValueInfoProto) -> Shape | None:
+    kind = value.type.tensor_type
+    if not kind.HasField("shape"):
+        return None
+    return tuple(dim.dim_value if dim.dim_value > 0 else None for dim in kind.shape.dim)
+
+
+def count_weights(model: ModelProto) -> int:
+    return sum(math.prod(tensor.dims) for tensor in all_tensors(model))
 
 
 def spread_types(nodes: Sequence[NodeProto], types: MutableMapping[str, int], opset: int) -> None:
