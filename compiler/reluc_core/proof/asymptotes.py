@@ -8,6 +8,7 @@ from reluc_core.proof.cells import FARTHEST
 from reluc_core.proof.interval import Interval
 from reluc_core.targets.base import Target
 from reluc_core.targets.enclosed import Enclosed
+from reluc_core.targets.syntax import shortened
 
 
 class Asymptote(NamedTuple):
@@ -27,7 +28,7 @@ def require_asymptote(target: Target, direction: int) -> Asymptote:
     line = asymptote(target, direction)
     if line is None:
         raise RelucError(
-            f"no straight asymptote of {target.label} was found as x goes to "
+            f"no straight asymptote of {shortened(target.label)} was found as x goes to "
             f"{direction * math.inf:+}, and a ReLU network ends in a straight line; give the "
             "domain a finite end there"
         )

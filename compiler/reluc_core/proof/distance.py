@@ -28,6 +28,8 @@ _MOST_CELLS, _CELLS_A_PIECE = 3_000_000, 32
 _SHARPNESS, _MOST_SHARP_CELLS = 2e-5, 50_000
 # Where the error peaks only far along a tail, it is sought this far out: float32 still reaches.
 _FARTHEST_PROBE = 1e38
+# A slope that would cross a cell's values this many times over marks a jump or fast waves.
+_WILD = 16
 _FLOAT64_RATE = promise.tail_rate("float64")
 
 
@@ -155,7 +157,8 @@ class _Search:
         unit = unit_of(cells)
         jet, width = self._target.jet(cells, unit), cells.width / unit
         whole, excused = EVERYTHING, Interval.of(0.0)
-        if self._relative or rate or not jet.first.bounded.all():
+        wild = jet.first.magnitude * width / _WILD > jet.value.width
+        if self._relative or rate or wild.any():
             pieces = np.repeat(pieces, grid.shape[1] - 1)
             line = self._on_line(cells.low, pieces).hull(self._on_line(cells.high, pieces))
             whole, excused = jet.value - line, abs(line) * rate

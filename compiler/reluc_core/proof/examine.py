@@ -16,6 +16,7 @@ from reluc_core.proof.enclose import Jet
 from reluc_core.proof.interval import UNDERFLOWED, Interval
 from reluc_core.proof.sag import unit_of
 from reluc_core.targets.enclosed import Enclosed
+from reluc_core.targets.syntax import shortened
 
 _PARTS = 32
 # The search follows only this many cells at a time. What it passes over still counts in every
@@ -79,7 +80,7 @@ def refuse_jump(target: Enclosed, domain: Domain, error: float) -> None:
     jump = examine(target, domain)
     if jump and jump.size > _SMALL_JUMP * error:
         raise RelucError(
-            f"{target.label} jumps by {jump.size:.3g} at x = {jump.x:.10g}, but a ReLU network "
+            f"{shortened(target.label)} jumps by {jump.size:.3g} at x = {jump.x:.10g}, but a ReLU network "
             "cannot jump; choose a domain on one side of it, or replace the jump with a ramp"
         )
 
@@ -136,7 +137,7 @@ def _require_values(target: Enclosed, domain: Domain, left: Floats, right: Float
 
 def _not_finite(target: Enclosed, domain: Domain, where: str, x: float) -> RelucError:
     return RelucError(
-        f"{target.label} is not finite {where} x = {x + 0.0:.10g}, but it must be finite on all of "
+        f"{shortened(target.label)} is not finite {where} x = {x + 0.0:.10g}, but it must be finite on all of "
         f"{domain}; choose a domain that leaves that place out"
     )
 

@@ -33,6 +33,7 @@ _LOOKALIKES = {
 }
 _NUMBER = r"(?<![\w.])(?>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
 _MISSING_TIMES = re.compile(rf"({_NUMBER}|\))\s*(?!(?:if|else|and|or)\b)([A-Za-z]\w*|\()")
+_LONGEST_QUOTE = 72
 _TOO_DEEP = f"the formula is nested more than {MAX_FORMULA_DEPTH} deep, which is the limit"
 
 
@@ -98,8 +99,13 @@ def _hint(text: str, error: Exception) -> str:
     return str(error.args[0]).split(". ")[0].split(";")[0]
 
 
+def shortened(text: str) -> str:
+    """As much of a formula as a message has room for."""
+    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
+
+
 def _quoted(text: str) -> str:
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    return repr(shortened(text))
 
 
 class _Reader:
