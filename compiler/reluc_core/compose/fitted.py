@@ -16,10 +16,10 @@ from reluc_core.compose.menu import Menu, Offer, Replacement, TooFine
 from reluc_core.domain import Domain
 from reluc_core.fit.optimal import fit_target
 from reluc_core.fit.result import Constraints, Fit
-from reluc_core.ir.graph import Graph
+from reluc_core.ir.graph import Activation, Graph
 from reluc_core.limits import MAX_PIECES
 from reluc_core.lowering.candidate import Candidate, Wishes
-from reluc_core.lowering.seal import Sealed
+from reluc_core.lowering.stray import Sealed
 from reluc_core.passes.fold import fold
 from reluc_core.passes.prune import prune
 from reluc_core.polyline import Polyline
@@ -282,4 +282,5 @@ def _side_by_side(graphs: list[Graph]) -> Graph:
     weight = sparse.block_diag(squares, format="csr")[order[len(graphs) :]][:, order]
     bias = np.concatenate([np.append(0, graph.bias) for graph in graphs])[order[len(graphs) :]]
     sizes = tuple(np.bincount(block)[1:].tolist())
-    return Graph(len(graphs), weight, bias, sizes, ("relu",) * (deepest - 1) + ("linear",))
+    hidden: list[Activation] = ["relu"] * (deepest - 1)
+    return Graph(len(graphs), weight, bias, sizes, (*hidden, "linear"))

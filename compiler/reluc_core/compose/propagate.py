@@ -39,15 +39,15 @@ class Sensitivity(NamedTuple):
 
     def moves(self, errors: ArrayLike = 0.0, nudges: ArrayLike = 0.0) -> Floats:
         """Each output's move, when values change by `errors` and sums by `nudges`."""
-        total = weighed(self.to_values, errors) + weighed(self.to_sums, nudges)
+        total = _weighed(self.to_values, errors) + _weighed(self.to_sums, nudges)
         return np.asarray(total.max(axis=1))
 
 
-def weighed(gains: Floats, changes: ArrayLike) -> Floats:
+def _weighed(gains: Floats, changes: ArrayLike) -> Floats:
     """`gains @ changes`, where no change has no effect even through an infinite gain."""
     changes = np.broadcast_to(changes, gains.shape[-1])
     with np.errstate(all="ignore"):
-        return np.fmin(gains[..., changes != 0] @ changes[changes != 0], np.inf)
+        return np.asarray(np.fmin(gains[..., changes != 0] @ changes[changes != 0], np.inf))
 
 
 def output_bounds(graph: Graph, box: Box | None, errors: Sequence[ArrayLike]) -> Floats:

@@ -4,7 +4,7 @@ On a cell, each activation is a line plus a bounded residual. A forward sweep fi
 backward sweep adds up the residuals, each weighted by its net effect on an output.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,28 +34,6 @@ class Form(NamedTuple):
     def reach(self) -> Floats:
         """How far each quantity can be from `terms[0]`."""
         return np.asarray(np.abs(self.terms[:, 1:]).sum(axis=1) + self.slack)
-
-
-class Kink(NamedTuple):
-    """For each output and cell, the switching ReLU that most loosens a bound in one direction.
-
-    It takes `effect * (relu(z) - slope * z)` from that side of the output, for its sum z.
-    """
-
-    effect: Floats  # [outputs, cells]; 0 if there is none
-    slope: Floats
-    z: Form
-
-    def tightened(self, form: Form) -> Floats:
-        """What an upper bound on the form loses if relu(z) >= a*z is used with the best a.
-
-        The relaxation takes a = slope. On a ridge, another a cancels the slope across it.
-        """
-        rates, normal = form.terms[:, 1:], self.z.terms[:, 1:]
-        best = -np.sum(rates * normal, axis=1) / np.sum(normal**2, axis=1)
-        weight = np.clip(best, (self.slope - 1) * self.effect, self.slope * self.effect)
-        moved = np.abs(rates + weight[:, None] * normal).sum(axis=1) - np.abs(rates).sum(axis=1)
-        return np.fmax(-(moved + weight * self.z.terms[:, 0] + np.abs(weight) * self.z.slack), 0)
 
 
 class _Line(NamedTuple):
@@ -108,17 +86,16 @@ class Relaxation:
     def sums(self, cells: Cells) -> list[Interval]:
         """For each layer, its sums `[units, cells]`."""
         with np.errstate(all="ignore"):
-            return [sums for sums, _, _ in self._forward(cells)]
+            return [sums for sums, _ in self._forward(cells)]
 
-    def outputs(self, cells: Cells) -> tuple[Form, Kink, Kink]:
-        """The outputs, and the kinks that pull them down and up the most."""
+    def outputs(self, cells: Cells) -> Form:
         graph = self._graph
         shape = (graph.outputs, len(cells))
         effects = np.zeros((graph.starts[-1], *shape))
         effects[-graph.outputs :] = np.eye(graph.outputs)[..., None]
         centre, slack = np.zeros(shape), np.zeros(shape)
         with np.errstate(all="ignore"):
-            _, sums, lines = zip(*self._forward(cells), strict=True)
+            lines = [line for _, line in self._forward(cells)]
             for layer, line in zip(self._layers[::-1], lines[::-1], strict=True):
                 effect, offset = effects[layer.units], line.shift + line.slope * layer.bias[:, None]
                 centre += np.einsum("uoc,uc->oc", effect, offset)
@@ -127,22 +104,9 @@ class Relaxation:
             rates = effects[: graph.inputs].swapaxes(0, 1)
             centre += (rates * cells.sides.middle).sum(axis=1)
             terms = np.concatenate([centre[:, None], rates * cells.radius], axis=1)
-            down, up = self._kinks(effects[graph.inputs :], sums, lines)
-            return Form(terms, slack * (1 + self._rate * graph.starts[-1])), down, up
+            return Form(terms, slack * (1 + self._rate * graph.starts[-1]))
 
-    def _kinks(self, effects: Floats, sums: Sequence[Form], lines: Sequence[_Line]) -> list[Kink]:
-        relu = self._graph.has("relu")[self._graph.inputs :, None]
-        slopes, shifts, _ = map(np.concatenate, zip(*lines, strict=True))
-        terms, slack = map(np.concatenate, zip(*sums, strict=True))
-        pulls, kinks = effects * (relu * shifts)[:, None], []
-        output, cell = np.indices(pulls.shape[1:], sparse=True)
-        for sign, unit in ((-1, pulls.argmin(axis=0)), (1, pulls.argmax(axis=0))):
-            effect = np.abs(effects[unit, output, cell]) * (sign * pulls[unit, output, cell] > 0)
-            z = Form(terms[unit, :, cell].swapaxes(1, 2), slack[unit, cell])
-            kinks.append(Kink(effect, slopes[unit, cell], z))
-        return kinks
-
-    def _forward(self, cells: Cells) -> Iterator[tuple[Interval, Form, _Line]]:
+    def _forward(self, cells: Cells) -> Iterator[tuple[Interval, _Line]]:
         """Each value is kept both as a form and as an interval, since either may be tighter."""
         inputs, count, values = self._graph.inputs, len(cells), self._graph.starts[-1]
         terms, slack = np.zeros((values, 1 + inputs, count)), np.zeros((values, count))
@@ -172,7 +136,6 @@ class Relaxation:
             size[units] += np.abs(line.shift) + line.slack
             yield (
                 sums,
-                z,
                 line._replace(
                     slack=line.slack + np.abs(line.slope) * fuzz + self._rate * size[units]
                 ),

@@ -11,7 +11,7 @@ import numpy as np
 
 from reluc_core.arrays import Floats, epsilon
 from reluc_core.compose.cells import Cells, gradient
-from reluc_core.compose.relax import Form, Kink, Relaxation
+from reluc_core.compose.relax import Form, Relaxation
 from reluc_core.compress.bound import WORK_A_SECOND, can_enclose, pair_distance
 from reluc_core.domain import Box
 from reluc_core.errors import RelucError
@@ -151,11 +151,9 @@ class _Gap:
     def bound(self, cells: Cells) -> Floats:
         """A bound on each cell. The corners where the bounds come from are tried as well."""
         with np.errstate(all="ignore"):
-            form, down, up = self._form(cells)
+            form = self._form(cells)
             sizes = np.abs(form.terms[:, 0]) + form.reach
-            above = form.terms[:, 0] - down.tightened(form)
-            below = -form.terms[:, 0] - up.tightened(Form(-form.terms, form.slack))
-            upper = np.fmin((np.maximum(above, below) + form.reach).max(axis=0), np.inf)
+            upper = np.fmin(sizes.max(axis=0), np.inf)
             top = np.argsort(-upper)[: max(4, len(cells) // 8)]
             terms = form.terms[np.argmax(sizes[:, top], axis=0), :, top].T
         upwards = (terms[1:] > 0) == (terms[0] > 0)
@@ -177,21 +175,19 @@ class _Gap:
         if gaps[k] > self._seen or not self.worst_x:
             point = points[:, k : k + 1]
             with np.errstate(all="ignore"):
-                form, _, _ = self._form(Cells(point, point))
+                form = self._form(Cells(point, point))
                 least = np.fmax(np.abs(form.terms[:, 0]) - form.reach, 0).max()
             self._seen, self.attained = gaps[k], float(least)
             self.worst_x = tuple(point[:, 0].tolist())
             self.noise = max(self.noise, _ROUNDING_ULPS * epsilon("float64") * np.abs(values).max())
 
-    def _form(self, cells: Cells) -> tuple[Form, Kink, Kink]:
-        (ours, down, up), *others = (each.outputs(cells) for each in self._relaxations)
-        theirs = (
-            others[0][0] if isinstance(self._other, Graph) else self._formula(self._other, cells)
-        )
+    def _form(self, cells: Cells) -> Form:
+        ours, *others = (each.outputs(cells) for each in self._relaxations)
+        theirs = others[0] if isinstance(self._other, Graph) else self._formula(self._other, cells)
         fuzz = np.abs(ours.terms).sum(axis=1) + np.abs(theirs.terms).sum(axis=1)
         slack = ours.slack + theirs.slack
         fuzz = (len(cells.low) + 4) * epsilon("float64") * (fuzz + slack)
-        return Form(ours.terms - theirs.terms, slack + fuzz), down, up
+        return Form(ours.terms - theirs.terms, slack + fuzz)
 
     def _formula(self, expr: Expr, cells: Cells) -> Form:
         """The mean-value form, or where that is looser (as at an infinite slope) a constant."""

@@ -42,7 +42,7 @@ def choose(
 ) -> Indices:
     """One option for each part, from `[parts, options]` tables, within the budget if any can be.
 
-    Each part trades error for neurons at one rate, found by bisection; then any slack is spent.
+    Each part trades error for neurons at one rate, found by bisection.
     """
     parts = np.arange(len(errors))
     worth = prices[:, None] * errors / budget
@@ -51,7 +51,16 @@ def choose(
         rate = (low + high) / 2
         choice = np.argmin(neurons + np.exp(rate) * worth, axis=1)
         low, high = (low, rate) if (gains @ errors[parts, choice]).max() <= budget else (rate, high)
-    choice = np.argmin(neurons + np.exp(high) * worth, axis=1)
+    return _trimmed(
+        np.argmin(neurons + np.exp(high) * worth, axis=1), gains, errors, neurons, budget
+    )
+
+
+def _trimmed(
+    choice: Indices, gains: Floats, errors: Floats, neurons: Floats, budget: float
+) -> Indices:
+    """The choice with any room left in the budget spent on cheaper options, dearest part first."""
+    parts = np.arange(len(errors))
     room = budget - gains @ errors[parts, choice]
     for part in np.argsort(-neurons[parts, choice], kind="stable"):
         felt = gains[:, part] > 0

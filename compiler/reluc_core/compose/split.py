@@ -137,7 +137,7 @@ class Splitter:
             case "mul":
                 return self._multiply(left, right)
             case "div":
-                return self._multiply(left, self._reciprocal(right))
+                return self._divide(left, right)
             case "pow":
                 return self._apply("exp", self._multiply(right, self._apply("log", left)))
             case "max":
@@ -154,8 +154,9 @@ class Splitter:
             if kind == "max":
                 return left if gap.offset > 0 else right
             return right + self._apply("softplus", gap)
-        if kind == "logaddexp" and not right.weights:
-            return right + self._apply("softplus", left - right)
+        if kind == "logaddexp" and not (left.weights and right.weights):
+            fixed, varying = (right, left) if left.weights else (left, right)
+            return fixed + self._apply("softplus", varying - fixed)
         return self.terms.add(Term(kind, (left, right)))
 
     def _nest(self, kind: Kind, items: Sequence[Sum]) -> Sum:
@@ -192,13 +193,15 @@ class Splitter:
     def _root(self, term: Term) -> Sum | None:
         """The sum whose square the term plainly is."""
         root = _square_root(term.body) if term.kind == "part" else None
-        return root and self._walk(root, {X: term.arguments[0]})
+        return self._walk(root, {X: term.arguments[0]}) if root else None
 
-    def _reciprocal(self, total: Sum) -> Sum:
-        term = self.terms.sole(total)
-        if term and (exponent := self.inside(term, ["exp"])):
-            return self._apply("exp", exponent * -1) * (1 / total.scale)
-        return self._apply("pow", total, number(-1))
+    def _divide(self, left: Sum, right: Sum) -> Sum:
+        top, logs = self._logarithms(left * (1 / (left.scale or 1))), self._logarithms(right)
+        if top and logs and len(top) == 1:
+            # exp(a) / Σ exp(b) = exp(-log Σ exp(b - a)), which has no product in it.
+            total = self._nest("logaddexp", [log - top[0] for log in logs])
+            return self._apply("exp", total * -1) * (left.scale or 1)
+        return self._multiply(left, self._apply("pow", right, number(-1)))
 
     def _multiply(self, left: Sum, right: Sum) -> Sum:
         """Join the factors that can be joined, then multiply the rest in pairs."""

@@ -127,7 +127,7 @@ def _read_spectra(lesson: Lesson) -> tuple[list[_Spectrum], Floats]:
         elif (power := splitter.inside(term, ["exp"])) and (
             sides := splitter.sides(Sum(power.weights) * -2)
         ):
-            peak = math.exp(min(power.offset, math.log(largest("float64"))))
+            peak = math.exp(min(float(power.offset), math.log(largest("float64"))))
             spectra.append(_Spectrum(float(weight) * peak, np.array([*map(form, sides)]), True))
         else:
             raise refusal

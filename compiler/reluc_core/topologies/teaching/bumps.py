@@ -11,15 +11,14 @@ from bisect import bisect_right
 import numpy as np
 from scipy import sparse
 
-from reluc_core.arrays import Floats, epsilon
+from reluc_core.arrays import Floats, Indices, epsilon
 from reluc_core.compiled import Compiled
 from reluc_core.compose.cells import Cells, gradient
 from reluc_core.errors import RelucError
-from reluc_core.ir.build import Affine, Builder, stack
+from reluc_core.ir.build import Builder, stack
 from reluc_core.ir.graph import Graph
 from reluc_core.limits import MAX_BUMP_UNITS
 from reluc_core.proof.probes import box_probes
-from reluc_core.proof.rounding import measure_rounding
 from reluc_core.targets.expr import Expr
 from reluc_core.topologies.teaching.lesson import Lesson
 
@@ -30,6 +29,8 @@ _CROSSING_SHARE = 0.02
 _WIDEST_RAMP = 0.25
 _SLOPE_CELLS = 4096
 _PROBES = 512
+# A callable may well compute in float32.
+_NOISE = 1e-6
 
 
 def bumps(lesson: Lesson, lipschitz: float | None) -> Compiled:
@@ -40,11 +41,11 @@ def bumps(lesson: Lesson, lipschitz: float | None) -> Compiled:
     low, high = lesson.ends
     steepness = _steepest(lesson) if lipschitz is None else lipschitz
     counts = _cell_counts(lesson, steepness)
+    _check_steepness(lesson, steepness)
     sides = (high - low) / counts
     centres = [a + h * (np.arange(n) + 0.5) for a, h, n in zip(low, sides, counts, strict=True)]
     points = np.stack(np.meshgrid(*centres, indexing="ij"), axis=-1).reshape(-1, len(low))
     heights = lesson.values(points).reshape(counts)
-    _check_steepness(heights, sides, steepness, lesson.variables)
 
     reach = steepness * float(np.linalg.norm(sides))
     spread = float(np.ptp(heights) + reach) / 2
@@ -65,8 +66,10 @@ def bumps(lesson: Lesson, lipschitz: float | None) -> Compiled:
 
     distance = math.sqrt(np.sum(sides**2 + ramps**2) / 12) + float(np.linalg.norm(grains))
     exact = steepness * distance + crossings * float(np.max(ramps / sides)) ** 2
-    stored, rounding = _floating_point(lesson, graph, heights)
-    return lesson.compiled(graph, "mean", exact + stored + rounding, rounding, lipschitz is None)
+    ulp = epsilon(lesson.dtype) * float(max(np.abs(heights).max(), np.finfo(lesson.dtype).tiny))
+    # At most two bumps along an axis are on at once, and each is 1 less at most 2d terms below 1.
+    rounding = ulp * min(2 ** len(low), heights.size) * (2 * len(low) + 2)
+    return lesson.compiled(graph, "mean", exact + ulp + rounding, rounding, lipschitz is None)
 
 
 def _steepest(lesson: Lesson) -> float:
@@ -82,12 +85,12 @@ def _steepest(lesson: Lesson) -> float:
     )
 
 
-def _cell_counts(lesson: Lesson, steepness: float) -> np.typing.NDArray[np.intp]:
+def _cell_counts(lesson: Lesson, steepness: float) -> Indices:
     """The cells along each axis: near to cubes, or `pieces` on every axis."""
     widths = [high - low for low, high in lesson.box]
 
     def units(counts: list[int]) -> int:
-        return 2 * sum(n - 1 for n in counts) + (math.prod(counts) if len(counts) > 1 else 0)
+        return 2 * sum(n - 1 for n in counts) + math.prod(counts)
 
     def along_longest(cells: float) -> list[int]:
         cells = min(cells, 1e15)
@@ -110,16 +113,19 @@ def _cell_counts(lesson: Lesson, steepness: float) -> np.typing.NDArray[np.intp]
     return np.array(counts)
 
 
-def _check_steepness(heights: Floats, sides: Floats, bound: float, names: tuple[str, ...]) -> None:
-    """Refuse a Lipschitz constant that neighbouring cells already disprove."""
-    noise = 64 * epsilon("float64") * np.abs(heights).max()
-    for axis, (side, name) in enumerate(zip(sides, names, strict=True)):
-        step = np.abs(np.diff(heights, axis=axis)).max(initial=0)
-        if step - noise > bound * side * (1 + 1e-6):
-            raise RelucError(
-                f"lipschitz is {bound:.6g}, but f has a slope of {step / side:.6g} along {name}; "
-                "give a constant that holds on the whole domain"
-            )
+def _check_steepness(lesson: Lesson, bound: float) -> None:
+    """Refuse a Lipschitz constant that a few samples already disprove."""
+    points = box_probes(lesson.box, "float64", _PROBES)
+    steps = (np.roll(points, 1, axis=0) - points) / _PROBES
+    here, there = lesson.values(points), lesson.values(points + steps)
+    rises = np.abs(there - here) - _NOISE * np.abs(here).max()
+    with np.errstate(all="ignore"):
+        slope = np.nanmax(rises / np.linalg.norm(points + steps - points, axis=1), initial=0)
+    if slope > bound * (1 + _NOISE):
+        raise RelucError(
+            f"lipschitz is {bound:.6g}, but f has a slope of {slope:.6g}; give a constant that "
+            "holds on the whole domain"
+        )
 
 
 def _network(feet: list[Floats], ramps: Floats, heights: Floats) -> Graph:
@@ -127,10 +133,6 @@ def _network(feet: list[Floats], ramps: Floats, heights: Floats) -> Graph:
     builder = Builder(len(feet))
     if heights.size == 1:
         return builder.finish(builder.input[0] * 0.0 + heights.ravel())
-    if len(feet) == 1:
-        hinges = builder.layer(builder.input - np.concatenate([feet[0], feet[0] + ramps[0]]))
-        slopes = np.diff(heights) / ramps[0]
-        return builder.finish(hinges.map([np.concatenate([slopes, -slopes])], heights[0]))
     axes = [axis for axis in range(len(feet)) if len(feet[axis])]
     rising = [builder.input[axis] - feet[axis] for axis in axes]
     falling = [feet[axis] + ramps[axis] - builder.input[axis] for axis in axes]
@@ -142,19 +144,6 @@ def _network(feet: list[Floats], ramps: Floats, heights: Floats) -> Graph:
         for shift in (0, -1)
         for axis in axes
     ]
-    cells: Affine = builder.layer(hinges.map(sparse.hstack(blocks, format="csr"), 1.0))
+    cells = builder.layer(hinges.map(sparse.hstack(blocks, format="csr"), 1.0))
     middle = heights.min() / 2 + heights.max() / 2
     return builder.finish(cells.map([heights.ravel() - middle], middle))
-
-
-def _floating_point(lesson: Lesson, graph: Graph, heights: Floats) -> tuple[float, float]:
-    """What storing the heights adds, and what running the network adds."""
-    ulp, inputs = epsilon(lesson.dtype), graph.inputs
-    size = max(np.abs(heights).max(), np.finfo(lesson.dtype).tiny)
-    if inputs == 1:
-        rounding = measure_rounding(
-            graph, box_probes(lesson.box, lesson.dtype, _PROBES), lesson.dtype
-        )
-        return float(ulp * (size + np.abs(np.diff(heights)).sum())), float(rounding.max())
-    # At most two bumps along an axis are on at once, and each is 1 less at most 2d terms below 1.
-    return float(ulp * size), float(ulp * size * min(2**inputs, heights.size) * (2 * inputs + 2))

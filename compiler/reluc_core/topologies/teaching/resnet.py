@@ -9,10 +9,11 @@ place. The fold needs a narrow gap before the run, where the network is wrong.
 import math
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from reluc_core.arrays import Floats, epsilon
+from reluc_core.arrays import Floats, epsilon, rounded
 from reluc_core.compiled import Compiled
 from reluc_core.domain import Domain
 from reluc_core.errors import RelucError
@@ -22,7 +23,7 @@ from reluc_core.ir.graph import Graph, Layer
 from reluc_core.ir.pieces import extract, gap
 from reluc_core.limits import MAX_RESNET_BLOCKS
 from reluc_core.proof.probes import line_probes
-from reluc_core.proof.rounding import measure_rounding
+from reluc_core.proof.rounding import SAFETY, measure_rounding
 from reluc_core.targets.base import Target
 from reluc_core.targets.expr import Expr, X, substitute, variable
 from reluc_core.targets.formula import Formula
@@ -33,43 +34,57 @@ from reluc_core.topologies.teaching.lesson import Lesson
 _FIT_SHARES = (0.98, 0.85, 0.6, 0.3)
 # The gaps add this share of the fit's own error, where the format can resolve them.
 _GAP_SHARE = 0.1
-_NARROWEST_GAP_ULPS = 64
+_NARROWEST_GAP_ULPS = 96
 # Undoing a steep block multiplies rounding by its slope, so a gap is widened this much at a time.
 _STRETCH = 64.0
 # A piece this much flatter than the mean would squeeze the state too far, and is its own run.
 _FLAT = 1 / 256
+# The values are placed this many spreads below the rising drawing, so that no fold meets them.
+_DEPTH = 3
+# Each run is traced through every block, so past this many the stored weights are only sampled.
+_MOST_TRACED_RUNS = 8
 
 _Block = tuple[float, float, float]  # s -> s + v·relu(u·s + b), as (u, b, v)
 
 
+class _Drawn(NamedTuple):
+    fit: Fit
+    graph: Graph  # stored in the format
+    gaps: list[Domain]  # where it does not follow the fit
+
+
 def resnet(lesson: Lesson) -> Compiled:
-    lesson.ends  # noqa: B018
-    target = lesson.target
-    if len(lesson.box) > 1:
+    """The claim is a maximum for a strictly monotone fit, and a mean for any other."""
+    low, _ = lesson.ends
+    if len(low) > 1:
         raise RelucError("resnet takes one input; for several, use topology auto or bumps")
+    target = lesson.target
     if isinstance(target, Fit):
-        return _checked(lesson, target, *_build(target, lesson.dtype))
+        return _checked(lesson, _drawn(target, lesson.dtype))
     if isinstance(target, Expr):
         target = Formula(substitute(target, {variable(lesson.variables[0]): X}))
     elif not isinstance(target, Target):
         target = Sampled(target)
-    if lesson.tol is not None:
-        for share in _FIT_SHARES:
-            fit = fit_target(target, lesson.box[0], tol=share * lesson.tol)
-            graph, gaps = _build(fit, lesson.dtype)
-            if (net := _checked(replace(lesson, tol=None), fit, graph, gaps)).claim and (
-                net.claim.error <= lesson.tol
-            ):
+    if lesson.tol is None:
+        return _checked(lesson, _largest(lesson, target))
+    for share in _FIT_SHARES:
+        drawn = _drawn(fit_target(target, lesson.box[0], tol=share * lesson.tol), lesson.dtype)
+        if drawn.fit.error * (1 + _GAP_SHARE * bool(drawn.gaps)) <= lesson.tol:
+            net = _checked(replace(lesson, tol=None), drawn)
+            if net.claim and net.claim.error <= lesson.tol:
                 return net
-        raise lesson.too_coarse()
+    raise lesson.too_coarse()
+
+
+def _largest(lesson: Lesson, target: Target) -> _Drawn:
+    """The network of the pieces asked for, or of the most that the neurons allow."""
     pieces = lesson.pieces or min(lesson.neurons or 0, MAX_RESNET_BLOCKS) - 1
     while pieces >= 1:
-        fit = fit_target(target, lesson.box[0], pieces=pieces)
-        graph, gaps = _build(fit, lesson.dtype)
-        excess = graph.neurons - (lesson.neurons or graph.neurons)
+        drawn = _drawn(fit_target(target, lesson.box[0], pieces=pieces), lesson.dtype)
+        excess = drawn.graph.neurons - (lesson.neurons or drawn.graph.neurons)
         if excess <= 0:
-            return _checked(lesson, fit, graph, gaps)
-        pieces = fit.pieces - min(excess, math.ceil(fit.pieces / 8))
+            return drawn
+        pieces = drawn.fit.pieces - min(excess, math.ceil(drawn.fit.pieces / 8))
     raise RelucError("resnet needs at least 2 neurons; allow that many")
 
 
@@ -81,45 +96,56 @@ def _clamp(low: float, high: float) -> list[_Block]:
     return [(-1.0, low, 1.0), _bend(high, 0)]
 
 
-def _rising(levels: Floats, slopes: Floats) -> list[_Block]:
-    """Blocks that take a line of the first slope to the polyline through the levels."""
-    end = levels[0] + slopes[0] * np.sum(np.diff(levels) / slopes)
-    return [*_clamp(levels[0], end), *map(_bend, levels[1:-1], slopes[1:] / slopes[:-1])]
+def _rising(knots: Floats, slopes: Floats) -> list[_Block]:
+    """Blocks that take `slopes[0] * (x - knots[0])` to the polyline with these positive slopes.
+
+    Bending from the last knot back to the first, no block magnifies another's rounding.
+    """
+    levels = slopes[0] * (knots - knots[0])
+    return [*_clamp(0, levels[-1]), *map(_bend, levels[-2:0:-1], (slopes[1:] / slopes[:-1])[::-1])]
 
 
-def _build(fit: Fit, dtype: str) -> tuple[Graph, list[Domain]]:
-    """The stored network, and the gaps in which it does not follow the fit."""
+def _drawn(fit: Fit, dtype: str) -> _Drawn:
     if fit.pieces >= MAX_RESNET_BLOCKS:
         raise RelucError(
             f"resnet would need over {fit.pieces:,} blocks, past the limit of "
             f"{MAX_RESNET_BLOCKS:,}; ask for less, or use topology auto"
         )
-    x, y, slopes = fit.knots, fit.values, fit.slopes
-    if fit.pieces == 1 and not slopes[0]:
-        return _graph(0.0, y[0], [], 1.0, 0.0).stored_as(dtype), []
-    if abs(sign := np.sign(slopes).mean()) == 1:
-        blocks = _rising(sign * y, sign * slopes)
-        return _graph(sign * slopes[0], sign * fit.intercepts[0], blocks, sign, 0).stored_as(
-            dtype
-        ), []
+    sign, slope, start = np.sign(fit.slopes).mean(), abs(fit.slopes[0]), fit.values[0]
+    blocks: list[_Block] = []
+    gaps: list[Domain] = []
+    if abs(sign) == 1:
+        blocks = _rising(fit.knots, np.abs(fit.slopes))
+    elif fit.slopes.any():
+        slope, blocks, gaps = _folded(fit, dtype)
+        sign, start = 1, fit.values.min() + _DEPTH * np.ptp(fit.values)
+    graph = _graph(slope, -slope * fit.knots[0], blocks, sign, start)
+    return _Drawn(fit, graph.stored_as(dtype), gaps)
 
-    spread, length = float(np.ptp(y)), x[-1] - x[0]
-    typical = np.abs(np.diff(y)).sum() / length
-    flat = np.abs(slopes) < _FLAT * typical
-    drawn = np.where(flat, spread / length, np.abs(slopes))
-    levels = 3 * spread + np.append(0, np.cumsum(drawn * np.diff(x)))
+
+def _folded(fit: Fit, dtype: str) -> tuple[float, list[_Block], list[Domain]]:
+    """The slope to start from, the blocks, and the gaps, for a fit that is not monotone."""
+    x, slopes, spread = fit.knots, fit.slopes, float(np.ptp(fit.values))
+    y, length = fit.values - fit.values.min() - _DEPTH * spread, x[-1] - x[0]
+    mean_slope = np.abs(np.diff(y)).sum() / length
+    flat = np.abs(slopes) < _FLAT * mean_slope
     turns = 1 + np.flatnonzero((np.diff(np.sign(slopes)) != 0) | flat[1:] | flat[:-1])
-    blocks, gaps = _rising(levels, drawn), []
-    for k in turns[::-1]:
-        allowed = _GAP_SHARE * fit.error / spread * length / (2 * len(turns))
-        finest = _NARROWEST_GAP_ULPS * epsilon(dtype) * max(levels[-1] / drawn[k - 1], abs(x[k]))
-        width = min(max(allowed, finest), (x[k] - x[k - 1]) / 2)
-        # Half a gap more on each side covers the rounding of its ends.
-        gaps.insert(0, Domain(x[k] - 1.5 * width, x[k] + min(width, x[k + 1] - x[k]) / 2))
-        rise = width * drawn[k - 1]
-        blocks += _fold(levels[k] - rise, rise, y[k] - y.min(), slopes[k] / drawn[k])
-    blocks += [*_fold(2 * spread, spread, y[0] - y.min(), slopes[0] / drawn[0]), *_clamp(0, spread)]
-    return _graph(drawn[0], levels[0] - drawn[0] * x[0], blocks, 1, y.min()).stored_as(dtype), gaps
+    width = max(
+        _GAP_SHARE * fit.error / spread * length / len(turns),
+        _NARROWEST_GAP_ULPS * epsilon(dtype) * max(length, -x[0], x[-1]),
+    )
+    widths = np.minimum(width, np.diff(x)[turns - 1] / 2)
+    # Each gap is drawn as a piece of its own, since the fit is often nearly flat where it turns.
+    drawn = np.where(flat, spread / length, np.abs(slopes))
+    knots, rates = np.insert(x, turns, x[turns] - widths), np.insert(drawn, turns, mean_slope)
+    levels = np.interp(x, knots, np.append(0, np.cumsum(rates * np.diff(knots))))
+    blocks = _rising(knots, rates)
+    for k, rise in zip(turns[::-1], mean_slope * widths[::-1], strict=True):
+        # The fold takes the middle half of the gap, so that rounding carries no run into it.
+        gain = slopes[k] / drawn[k]
+        blocks += _fold(levels[k] - 0.75 * rise, rise / 2, y[k] - gain * rise / 4, gain)
+    blocks += [*_fold(-spread, spread, y[0], slopes[0] / drawn[0]), *_clamp(y.min(), y.max())]
+    return drawn[0], blocks, list(map(Domain, x[turns] - widths, x[turns]))
 
 
 def _fold(foot: float, rise: float, start: float, gain: float) -> list[_Block]:
@@ -142,8 +168,9 @@ def _graph(slope: float, bias: float, blocks: list[_Block], sign: float, shift: 
     return Graph.from_layers(1, layers)
 
 
-def _checked(lesson: Lesson, fit: Fit, graph: Graph, gaps: list[Domain]) -> Compiled:
+def _checked(lesson: Lesson, drawn: _Drawn) -> Compiled:
     """Bound the stored network: by its exact pieces between the gaps, and by its clamp in them."""
+    fit, graph, gaps = drawn
     if fit.constraints.relative:
         raise RelucError("resnet bounds an absolute error; give it a fit that is not relative")
     if not (np.isfinite(graph.weight.data).all() and np.isfinite(graph.bias).all()):
@@ -151,13 +178,17 @@ def _checked(lesson: Lesson, fit: Fit, graph: Graph, gaps: list[Domain]) -> Comp
     shape, (low, high) = fit.polyline(), fit.domain
     ends = [low, *(end for pair in gaps for end in pair), high]
     runs = [Domain(a, b) for a, b in list(pairwise(ends))[::2] if a < b]
-    pieces = [extract(graph, run) for run in runs]
-    stored = max(gap(p.shape, shape, run)[0] + p.slack for p, run in zip(pieces, runs, strict=True))
     x = line_probes(shape, fit.domain, lesson.dtype)
-    x = x[np.searchsorted(ends, x, side="right").clip(1, len(ends) - 1) % 2 == 1]
+    x = x[np.any([(run.low <= x) & (x <= run.high) for run in runs], axis=0)]
+    x = np.append(x, rounded(np.ravel(runs), lesson.dtype))
+    if traced := len(runs) <= _MOST_TRACED_RUNS:
+        found = [(extract(graph, run), run) for run in runs]
+        stored = max(gap(exact.shape, shape, run)[0] + exact.slack for exact, run in found)
+    else:
+        stored = SAFETY[lesson.dtype] * float(np.abs(graph(x) - shape(x)).max())
     rounding = float(measure_rounding(graph, x[:, None], lesson.dtype).max(initial=0))
     spread = np.ptp(fit.values) + 2 * epsilon(lesson.dtype) * np.abs(fit.values).max()
     lost = float(sum(b - a for a, b in gaps) / (high - low) * spread)
     error = fit.error + stored + lost + rounding
-    net = lesson.compiled(graph, "mean" if gaps else "max", error, rounding, fit.proved)
+    net = lesson.compiled(graph, "mean" if gaps else "max", error, rounding, fit.proved and traced)
     return net if gaps else replace(net, fit=fit)
