@@ -11,9 +11,8 @@ from reluc_core.domain import WHOLE_LINE, Domain
 from reluc_core.errors import CheckFailed
 from reluc_core.fit.result import Fit
 from reluc_core.proof.probes import box_probes, line_probes
-from reluc_core.proof.promise import tail_allowance, tail_rate
+from reluc_core.proof.promise import file_range, tail_allowance, tail_rate
 from reluc_core.proof.rounding import measure_rounding, storage_bound
-from reluc_exporters.spacing import rounded_inward
 
 Forward = Callable[[AnyArray], AnyArray]
 """A file being run: `[N, inputs]` in the network's dtype, to `[N, outputs]`."""
@@ -75,26 +74,25 @@ def _against_fit(net: Compiled, fit: Fit, claim: Claim) -> Trial:
     shape = fit.polyline(net.outside)
     x = np.concatenate([line_probes(shape, fit.domain, net.dtype), _outside_probes(net, fit)])
     with np.errstate(over="ignore", invalid="ignore"):
-        # Nothing is claimed where the function itself comes close to overflowing.
-        x = x[np.isinf(x) | (np.abs(shape(x)) < largest(net.dtype) / 2)]
-        expected, nearest = shape(x), np.clip(x, *fit.domain)
-        inside = (x == nearest) & np.isfinite(x)
-        allowed = np.full(len(x), max(claim.error - fit.error, claim.rounding))
-        if claim.relative:
-            allowed *= np.abs(shape(nearest))
+        # Nothing is claimed where an end piece runs on until it nearly overflows.
+        limit = max(largest(net.dtype) / 2, np.abs(shape.values).max())
+        x = x[np.isinf(x) | (np.abs(shape(x)) <= limit)]
+        expected, inside = shape(x), (x == np.clip(x, *fit.domain)) & np.isfinite(x)
         on_tail = tail_allowance(shape, fit.domain, net.dtype, x)
-        allowed += on_tail
-        if net.outside == "extend":
-            # A line that is within the bound at both ends of its piece drifts as it runs on.
-            lengths = np.diff(fit.knots)[np.where(x < nearest, 0, -1)]
-            allowed *= 1 + 2 * np.abs(x - nearest) / lengths
-        allowed[~inside] += _outside_allowance(net, fit, x[~inside])
+        allowed = _budget(fit, claim, expected) + on_tail
+        allowed[~inside] = _outside_allowance(net, fit, claim, x[~inside])
         allowed[np.isinf(expected)] = 0.0
         low, high = expected - allowed, expected + allowed
     floor, ceiling = _walls(fit, net.dtype, x[inside], on_tail[inside])
     low[inside], high[inside] = np.maximum(low[inside], floor), np.minimum(high[inside], ceiling)
     reported = inside & (on_tail == 0)
     return Trial(x[:, None], expected[:, None], low[:, None], high[:, None], reported)
+
+
+def _budget(fit: Fit, claim: Claim, values: Floats) -> Floats:
+    """How far the claim lets a file stray from these values of the fit."""
+    spare = max(claim.error - fit.error, claim.rounding)
+    return spare * (np.abs(values) if claim.relative else np.ones_like(values))
 
 
 def _outside_probes(net: Compiled, fit: Fit) -> Floats:
@@ -109,28 +107,32 @@ def _outside_probes(net: Compiled, fit: Fit) -> Floats:
     return np.append(x, WHOLE_LINE) if net.stable and net.outside == "clamp" else x
 
 
-def _outside_allowance(net: Compiled, fit: Fit, x: Floats) -> Floats:
-    """What may be added to the error bound where the claim no longer applies."""
+def _outside_allowance(net: Compiled, fit: Fit, claim: Claim, x: Floats) -> Floats:
+    """How far a file may stray past the ends of the domain, where the claim no longer applies."""
+    shape = fit.polyline(net.outside)
+    end, inner = np.where(x < fit.knots[1], [[0], [1]], [[-1], [-2]])
+    allowed = _budget(fit, claim, fit.values[end])
+    if net.outside == "extend":
+        # A line that is within the budget at both ends of its piece drifts as it runs on.
+        lengths = np.abs((x - fit.knots[end]) / (fit.knots[inner] - fit.knots[end]))
+        allowed += lengths * (allowed + _budget(fit, claim, fit.values[inner]))
     if net.stable or not len(x):
-        shape = fit.polyline(net.outside)
-        travel = np.abs(shape(x) - shape(np.clip(x, *fit.domain)))
-        return np.asarray(tail_rate(net.dtype) * (np.abs(shape(x)) + travel))
+        allowed += tail_rate(net.dtype) * (np.abs(shape(x)) + np.abs(shape(x) - fit.values[end]))
+        return allowed
     box = (Domain(min(x.min(), fit.knots[0]), max(x.max(), fit.knots[-1])),)
-    storing = storage_bound(net.graph, box, net.dtype)
-    return float(measure_rounding(net.graph, x[:, None], net.dtype).max()) + storing
+    running = float(measure_rounding(net.graph, x[:, None], net.dtype).max())
+    return allowed + running + storage_bound(net.graph, box, net.dtype)
 
 
 def _walls(fit: Fit, dtype: str, x: Floats, on_tail: Floats) -> tuple[Floats, Floats]:
     """The least and greatest outputs that `keep_range` and `side` allow."""
-    kept = rounded_inward(fit.kept_range or WHOLE_LINE, dtype)
-    floor, ceiling = (np.full(len(x), end) for end in kept)
+    floor, ceiling = (np.full(len(x), end) for end in file_range(fit, dtype))
     if fit.constraints.side and fit.target:
         f = fit.target(x)
         with np.errstate(over="ignore", invalid="ignore"):
             doubt = on_tail + _TARGET_ULPS * epsilon("float64") * np.abs(f)
-            # At an extreme of f no number of the dtype may meet both, and then the range wins.
             if fit.constraints.side == "above":
-                floor = np.minimum(np.fmax(floor, f - doubt), ceiling)
+                floor = np.fmax(floor, f - doubt)
             else:
-                ceiling = np.maximum(np.fmin(ceiling, f + doubt), floor)
+                ceiling = np.fmin(ceiling, f + doubt)
     return floor, ceiling

@@ -18,13 +18,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reluc_core.arrays import AnyArray, Indices, epsilon, largest
+from reluc_core.arrays import AnyArray, Floats, Indices, epsilon, largest, rounded
 from reluc_core.compiled import Compiled
 from reluc_core.domain import WHOLE_LINE
 from reluc_core.errors import RelucError
 from reluc_core.polyline import Polyline
+from reluc_core.proof.promise import file_range
 from reluc_exporters.forms import arithmetic_type, pieces_of, require_scalar
-from reluc_exporters.spacing import next_up, rounded_down, rounded_inward
 
 # Enough cells to part the knots of the usual activations, at a size that a cache still holds.
 _CELLS_A_KNOT = 8
@@ -59,7 +59,7 @@ class Lookup:
 
     @property
     def high(self) -> float:
-        return float(next_up(self.knots[-1]))
+        return float(_next_up(self.knots[-1]))
 
     @property
     def shift(self) -> int:
@@ -95,7 +95,7 @@ class Lookup:
 
     def polyline(self) -> tuple[Polyline, float]:
         """The function as pieces, and a bound on how far the stored lines stray from them."""
-        knots, after = self.knots.astype(np.float64), next_up(self.knots).astype(np.float64)
+        knots, after = self.knots.astype(np.float64), _next_up(self.knots).astype(np.float64)
         values, slopes = (a.astype(np.float64).reshape(-1, 2).T for a in (self.values, self.slopes))
         with np.errstate(all="ignore"):
             # A knot's two lines cross before the next number of the dtype.
@@ -130,7 +130,7 @@ def lookup_of(net: Compiled, inputs: str | None = None) -> Lookup:
     knots, values, slopes = _lines(shape, arithmetic_type(inputs or net.dtype))
     scale = _choose_scale(knots)
     cells = _cells(knots, scale)
-    clip = rounded_inward(kept, net.dtype) if kept and clips else None
+    clip = file_range(fit, net.dtype) if fit and kept and clips else None
     return Lookup(knots, values, slopes, scale, _owners(cells), _steps(cells), clip)
 
 
@@ -139,8 +139,8 @@ def _lines(shape: Polyline, dtype: str) -> tuple[AnyArray, AnyArray, AnyArray]:
     bends = shape.knots[(shape.bends != 0) & (np.abs(shape.knots) < largest(dtype) / 2)]
     if not len(bends):
         bends = np.clip(shape.knots[:1], -largest(dtype) / 2, largest(dtype) / 2)
-    knots = np.unique(rounded_down(bends, dtype))
-    sides = np.column_stack([knots, next_up(knots)]).ravel()
+    knots = np.unique(_rounded_down(bends, dtype))
+    sides = np.column_stack([knots, _next_up(knots)]).ravel()
     pieces = np.searchsorted(shape.knots, sides)
     # Measure each line from the end of its piece that is nearer to the knot.
     nearer = np.clip(pieces - np.resize([0, 1], len(pieces)), 0, len(shape.knots) - 1)
@@ -157,7 +157,7 @@ def _lines(shape: Polyline, dtype: str) -> tuple[AnyArray, AnyArray, AnyArray]:
 
 def _choose_scale(knots: AnyArray) -> float:
     """The coarsest grid that needs no longer a search than the finest one that is allowed."""
-    low, high = float(knots[0]), float(next_up(knots[-1]))
+    low, high = float(knots[0]), float(_next_up(knots[-1]))
     finest = min(
         (_CELLS_A_KNOT * len(knots) + _SPARE_CELLS) / (high - low),
         _LARGEST_CELL_NUMBER / max(-low, high),
@@ -173,7 +173,7 @@ def _choose_scale(knots: AnyArray) -> float:
 
 def _cells(knots: AnyArray, scale: float) -> Indices:
     """The cell of each knot, then the last cell."""
-    numbers = (np.append(knots, next_up(knots[-1])).astype(np.float64) * scale).astype(np.intp)
+    numbers = (np.append(knots, _next_up(knots[-1])).astype(np.float64) * scale).astype(np.intp)
     return numbers - numbers[:1]
 
 
@@ -186,3 +186,13 @@ def _owners(cells: Indices) -> Indices:
     after = np.minimum(np.searchsorted(cells[:-1], every), len(cells) - 2)
     before = np.maximum(after - 1, 0)
     return np.where(every - cells[before] < cells[after] - every, before, after)
+
+
+def _next_up(values: AnyArray) -> AnyArray:
+    with np.errstate(over="ignore"):
+        return np.asarray(np.nextafter(values, np.array(np.inf, values.dtype)))
+
+
+def _rounded_down(values: Floats | float, dtype: str) -> AnyArray:
+    nearest = rounded(values, dtype).astype(dtype)
+    return np.where(nearest.astype(np.float64) > values, -_next_up(-nearest), nearest)
