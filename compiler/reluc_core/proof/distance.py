@@ -61,8 +61,6 @@ def distance(
     inner = shape.knots[(shape.knots > domain.low) & (shape.knots < domain.high)]
     edges = np.concatenate([[domain.low], inner, [domain.high]])
     edges = edges[np.isfinite(edges)]
-    if len(edges) == 0:
-        edges = np.zeros(1)
     with np.errstate(all="ignore"), task("proving the error"):
         search = _Search(target, shape, relative, precision)
         search.cover(edges)
@@ -102,9 +100,8 @@ class _Search:
         for depth in count():
             if not len(left):
                 return
-            parts = min(
-                max(_CELLS_A_ROUND // len(left), _FEWEST_PARTS if depth else 1), _MOST_PARTS
-            )
+            fewest = _FEWEST_PARTS if depth else 1
+            parts = min(max(_CELLS_A_ROUND // len(left), fewest), _MOST_PARTS)
             grid = split(left, right, parts, toward_zero=depth >= 3 and depth % 2 == 1)
             step = CHUNK // parts
             found = [self._bound(grid[k : k + step], rate) for k in range(0, len(grid), step)]
@@ -132,16 +129,15 @@ class _Search:
             return _highs(gap).ravel()
 
         limit = beyond(FARTHEST)
+        # Strides lengthen, so as to reach any scale; starts that are powers of two are cached.
         start = 2.0 ** math.floor(math.log2(max(abs(last), 0.5)))
         for step in count():
             start = min(start * 2.0 ** (1 + step * step // 16), FARTHEST)
             if direction * last < start:
                 self.cover(np.sort([last, direction * start]), rate if slope else 0.0)
                 last = direction * start
-            bounds = beyond(start)
-            if start == FARTHEST or np.all(
-                bounds <= np.maximum(self._goals(), limit + self._allowed())
-            ):
+            bounds, goals = beyond(start), np.maximum(self._goals(), limit + self._allowed())
+            if start == FARTHEST or np.all(bounds <= goals):
                 break
         self.upper = np.maximum(self.upper, bounds)
         if bounds.max() > self.attained.max() + self._allowed() and start < _FARTHEST_PROBE:
@@ -156,6 +152,7 @@ class _Search:
         cells = Interval(grid[:, :-1].ravel(), grid[:, 1:].ravel())
         unit = unit_of(cells)
         jet, width = self._target.jet(cells, unit), cells.width / unit
+        # Where derivatives say little, the plain enclosure of the error on the whole cell helps.
         whole, excused = EVERYTHING, Interval.of(0.0)
         wild = jet.first.magnitude * width / _WILD > jet.value.width
         if self._relative or rate or wild.any():
@@ -165,32 +162,29 @@ class _Search:
             if self._relative:
                 whole, excused = whole / abs(jet.value), excused / abs(jet.value)
                 jet = _relative_jet(jet, line, self._slopes(pieces) * unit)
-        bulge = bulges(jet, width)
-
-        a, b = _cell_ends(_highs(errors))
-        rise = np.fmin(_rise(a, b, _highs(bulge)) + 2 * jet.blur, crude_sag(jet, width))
-        bounds = np.fmin(np.nextafter(np.maximum(a, b) + rise * SAFE, np.inf), _highs(whole))
+        bounds = np.fmin(_upper_bounds(errors, jet, width), _highs(whole))
         bounds[:, width == 0] = -np.inf  # its one point is in a neighbouring cell too
         if rate:
             bounds = np.nextafter(bounds - excused.low, np.inf)
-
-        c, d = _cell_ends(-_highs(-errors))
-        sure = np.fmax(-_highs(-bulge) / SAFE**4, 0) * (jet.blur == 0)
-        reached = np.maximum(c, d) + (_rise(c, d, sure) - 16 * EPSILON * sure - excused.high)
-        self._record(np.fmax(reached, -np.inf), cells, c, d, sure)
-        noise = np.maximum(a - c, b - d) + 2 * jet.blur
+        reached = self._reach(errors, jet, width, cells, excused.high)
+        noise = np.maximum(errors.width[:, :-1], errors.width[:, 1:]).ravel() + 2 * jet.blur
         return bounds, np.where(noise < np.inf, reached + 2 * noise, -np.inf)
 
-    def _record(
-        self, reached: Floats, cells: Interval, a: Floats, b: Floats, bulge: Floats
-    ) -> None:
+    def _reach(
+        self, errors: Interval, jet: Jet, width: Floats, cells: Interval, excused: Floats
+    ) -> Floats:
+        """How high the error surely gets in each cell. The highest is kept, with its place."""
+        a, b = _cell_ends(-_highs(-errors))
+        bulge = np.fmax(-_highs(-bulges(jet, width)) / SAFE**4, 0) * (jet.blur == 0)
+        rise = _rise(a, b, bulge) - 16 * EPSILON * bulge
+        reached: Floats = np.fmax(np.maximum(a, b) + (rise - excused), -np.inf)
         for side, k in enumerate(np.argmax(reached, axis=1)):
             if reached[side, k] > self.attained[side]:
                 self.attained[side] = np.nextafter(reached[side, k], -np.inf)
-                share = np.fmin(
-                    np.fmax(0.5 + (b[side, k] - a[side, k]) / (8 * bulge[side, k]), 0), 1
-                )
+                crest = 0.5 + (b[side, k] - a[side, k]) / (8 * bulge[side, k])
+                share = np.fmin(np.fmax(crest, 0), 1)
                 self.places[side] = cells.low[k] * (1 - share) + cells.high[k] * share
+        return reached
 
     def _errors(self, grid: Floats, pieces: Indices) -> Interval:
         """The error at each point, redone more sharply if its own width would hide it."""
@@ -228,6 +222,14 @@ class _Search:
     def _on_line(self, x: Floats, pieces: Indices) -> Interval:
         base, rise = self._line(x, pieces)
         return rise + base
+
+
+def _upper_bounds(errors: Interval, jet: Jet, width: Floats) -> Floats:
+    """On each cell, from the errors at its ends and how far the error can leave their chord."""
+    a, b = _cell_ends(_highs(errors))
+    rise = np.fmin(_rise(a, b, _highs(bulges(jet, width))) + 2 * jet.blur, crude_sag(jet, width))
+    bounds: Floats = np.nextafter(np.maximum(a, b) + rise * SAFE, np.inf)
+    return bounds
 
 
 def _highs(interval: Interval) -> Floats:

@@ -48,9 +48,8 @@ def examine(target: Enclosed, domain: Domain) -> Jump | None:
     steps: list[tuple[Floats, Floats]] = []
     for depth in count():
         left, right, jet = _refined(target, left, right, depth)
-        finite = jet.value.bounded
+        finite, seams = jet.value.bounded, len(target.seams)
         rough = ~(finite & jet.first.bounded)
-        seams = len(target.seams)
         # A max, or a factor of zero, can hide from intervals that a part has no value.
         shown = rough | (depth == 0)
         _require_values(target, domain, left[shown], right[shown])
@@ -59,19 +58,21 @@ def examine(target: Enclosed, domain: Domain) -> Jump | None:
         if depth:
             _mend(target, left[~finite], right[~finite])
         size = size or float(np.max(abs(jet.value).low))
-        last = ~divisible(left, right) & (len(target.seams) == seams)
-        if not finite.all() and last[np.argmin(finite)]:
-            runs = joined(left[~finite], right[~finite])
-            raise _not_finite(target, domain, "near", _plainest(runs[0][0], runs[1][0]))
-        if np.count_nonzero(rough) > _PARTS and len(target.seams) == seams:
-            rough &= jet.value.width > _UNSEEN * size
-        last &= rough & finite
-        steps.append((left[last], right[last]))
-        followed = np.flatnonzero(rough & ~last)
-        widest = np.argsort(-jet.value.width[followed], kind="stable")[:_MOST_FOLLOWED]
-        if not len(widest):
+        # A new patch makes these jets out of date, so then every rough cell gets another look.
+        if len(target.seams) == seams:
+            last = ~divisible(left, right)
+            if not finite.all() and last[np.argmin(finite)]:
+                lows, highs = joined(left[~finite], right[~finite])
+                raise _not_finite(target, domain, "near", _plainest(lows[0], highs[0]))
+            if np.count_nonzero(rough) > _PARTS:
+                rough &= jet.value.width > _UNSEEN * size
+            last &= rough & finite
+            steps.append((left[last], right[last]))
+            rough &= ~last
+        if not rough.any():
             break
-        left, right = left[np.sort(followed[widest])], right[np.sort(followed[widest])]
+        widest = np.argsort(-jet.value.width[rough], kind="stable")[:_MOST_FOLLOWED]
+        left, right = (side[rough][np.sort(widest)] for side in (left, right))
     return _largest_jump(target, ends, steps)
 
 
@@ -80,8 +81,8 @@ def refuse_jump(target: Enclosed, domain: Domain, error: float) -> None:
     jump = examine(target, domain)
     if jump and jump.size > _SMALL_JUMP * error:
         raise RelucError(
-            f"{shortened(target.label)} jumps by {jump.size:.3g} at x = {jump.x:.10g}, but a ReLU network "
-            "cannot jump; choose a domain on one side of it, or replace the jump with a ramp"
+            f"{shortened(target.label)} jumps by {jump.size:.3g} at x = {jump.x:.10g}, but a "
+            "ReLU network cannot jump; choose a domain on one side of it, or use a ramp instead"
         )
 
 
@@ -137,8 +138,8 @@ def _require_values(target: Enclosed, domain: Domain, left: Floats, right: Float
 
 def _not_finite(target: Enclosed, domain: Domain, where: str, x: float) -> RelucError:
     return RelucError(
-        f"{shortened(target.label)} is not finite {where} x = {x + 0.0:.10g}, but it must be finite on all of "
-        f"{domain}; choose a domain that leaves that place out"
+        f"{shortened(target.label)} is not finite {where} x = {x + 0.0:.10g}, but it must be "
+        f"finite on all of {domain}; choose a domain that leaves that place out"
     )
 
 

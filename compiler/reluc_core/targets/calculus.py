@@ -79,27 +79,35 @@ def _respelled(node: Expr) -> Expr:
     if not node.args:
         return node
     first, last = node.args[0], node.args[-1]
-    if node.op == "mul" and first is last:
-        return first**2
-    if node.op == "pow" and first.op == "e":
-        return call("exp", last)
-    if node.op == "sub" and first.op == "exp" and last is ONE:
-        return call("expm1", *first.args)
-    if node.op == "sub" and last.op == "exp" and first is ONE:
-        return -call("expm1", *last.args)
-    if node.op == "log" and first.op == "sigmoid":
-        return -call("softplus", _negated(first.args[0]))
-    if node.op == "log1p" and first.op == "exp":
-        return call("softplus", *first.args)
-    if node.op in ("log", "div") and last.op == "add" and ONE in last.args:
-        other = last.args[last.args[0] is ONE]
-        if node.op == "log":
-            return _respelled(call("log1p", other))
-        if other.op == "exp" and first is other:
-            return call("sigmoid", *other.args)
-        if other.op == "exp":
-            return _times(first, call("sigmoid", _negated(other.args[0])))
+    match node.op, first.op, last.op:
+        case "mul", _, _ if first is last:
+            return first**2
+        case "pow", "e", _:
+            return call("exp", last)
+        case "sub", "exp", _ if last is ONE:
+            return call("expm1", *first.args)
+        case "sub", _, "exp" if first is ONE:
+            return -call("expm1", *last.args)
+        case "log", "sigmoid", _:
+            return -call("softplus", _negated(first.args[0]))
+        case "log1p", "exp", _:
+            return call("softplus", *first.args)
+        case "log", _, _ if term := _beside_one(first):
+            return _respelled(call("log1p", term))
+        case "div", _, _ if (term := _beside_one(last)) and term.op == "exp":
+            if first is term:
+                return call("sigmoid", *term.args)
+            return _times(first, call("sigmoid", _negated(term.args[0])))
+        case "add", _, _ if (term := _beside_one(node)) and term.op == "erf":
+            return call("erfc", _negated(term.args[0]))
+        case "add", _, _ if (term := _beside_one(node)) and term.op == "tanh":
+            return 2 * call("sigmoid", 2 * term.args[0])
     return node
+
+
+def _beside_one(node: Expr) -> Expr | None:
+    """The u of `1 + u` or `u + 1`."""
+    return node.args[node.args[0] is ONE] if node.op == "add" and ONE in node.args else None
 
 
 def _negated(a: Expr) -> Expr:
@@ -117,6 +125,8 @@ def _minus(a: Expr, b: Expr) -> Expr:
 def _times(a: Expr, b: Expr) -> Expr:
     if ZERO in (a, b):
         return ZERO
+    if b is constant(-1):
+        return _negated(a)
     return b if a is ONE else a if b is ONE else a**2 if a is b else _folded("mul", a, b)
 
 
@@ -166,7 +176,9 @@ def _chain_rule(node: Expr, rates: list[Expr]) -> Expr:
             impulse = _times(call("kink", a), _times(da, _minus(node.args[1], b)))
             return _plus(ZERO if rates[1] is db is ZERO else call("pick", a, *rates[1:]), impulse)
     rule = PRIMITIVES[node.op].derivative
-    return call("rough", node) if rule is None else _times(substitute(rule, {X: a}), da)
+    if rule is None:
+        return call("rough", node)
+    return _times(substitute(rule, {X: a, -X: _negated(a)}), da)
 
 
 def _power_rule(node: Expr, base_rate: Expr, exponent_rate: Expr) -> Expr:

@@ -130,13 +130,10 @@ class SmoothNetwork(Enclosed):
         slope = _enclosed(slopes[-1].sums)[0]
         if not (gap.bounded and slope.bounded):
             return None
-        far = (
-            gap
-            if start == FARTHEST
-            else (self.tail(direction, FARTHEST) or Tail(gap, gap, None)).gap
-        )
-        settled = far.width - self._slack.width <= _SETTLED * (1 + far.magnitude)
-        return Tail(slope, gap, (float(slopes[-1].sums[0]), float(far.middle)) if settled else None)
+        far = Tail(slope, gap, None) if start == FARTHEST else self.tail(direction, FARTHEST)
+        if far is None or far.gap.width - self._slack.width > _SETTLED * (1 + far.gap.magnitude):
+            return Tail(slope, gap, None)
+        return Tail(slope, gap, (float(slopes[-1].sums[0]), float(far.gap.middle)))
 
     @cached_property
     def _slopes(self) -> dict[int, list[_Slopes] | None]:
@@ -163,12 +160,8 @@ class SmoothNetwork(Enclosed):
 
 
 def _joined(chunks: Sequence[Interval]) -> Interval:
-    return Interval(
-        *(
-            np.concatenate(ends)
-            for ends in zip(*((c.low[0], c.high[0]) for c in chunks), strict=True)
-        )
-    )
+    lows, highs = [chunk.low[0] for chunk in chunks], [chunk.high[0] for chunk in chunks]
+    return Interval(np.concatenate(lows), np.concatenate(highs))
 
 
 def _enclosed(numbers: Sequence[Fraction]) -> Interval:
@@ -189,9 +182,8 @@ def _gap_after(stage: _Stage, slopes: _Slopes, gap: Interval, start: float) -> I
     starts = np.copysign(np.exp2(np.frexp(clear)[1] - 1.0), sums.high)
     usable = (clear > 0) & np.array([bool(slope) for slope in slopes.sums])
     for edge in np.unique(starts[usable]).tolist():
-        if tail := Formula(stage.activation).tail(1 if edge > 0 else -1, abs(edge)):
-            units = (
-                usable & (starts == edge) & (gains.low == tail.slope.low) & (tail.slope.width == 0)
-            )
+        tail = Formula(stage.activation).tail(1 if edge > 0 else -1, abs(edge))
+        if tail and tail.slope.width == 0:
+            units = usable & (starts == edge) & (gains.low == tail.slope.low)
             result = result.meet(gains * gap + tail.gap).where(units, result)
     return result
