@@ -138,7 +138,10 @@ def _lines(shape: Polyline, dtype: str) -> tuple[AnyArray, AnyArray, AnyArray]:
     """Knots rounded down to the dtype, and the lines that hold at each and at the next number."""
     bends = shape.knots[(shape.bends != 0) & (np.abs(shape.knots) < largest(dtype) / 2)]
     if not len(bends):
-        bends = np.clip(shape.knots[:1], -largest(dtype) / 2, largest(dtype) / 2)
+        # Measured from its root, a straight line rounds in proportion to its value.
+        with np.errstate(over="ignore"):
+            root = shape.knots[:1] - shape.values[:1] / (shape.slopes[0] or math.inf)
+        bends = np.where(np.abs(root) < largest(dtype) / 2, root, 0.0)
     knots = np.unique(_rounded_down(bends, dtype))
     sides = np.column_stack([knots, _next_up(knots)]).ravel()
     pieces = np.searchsorted(shape.knots, sides)

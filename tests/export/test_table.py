@@ -96,3 +96,9 @@ def test_a_stored_table_still_reads():
     shape, slack = read_table(onnx.load(Path(__file__).with_name("gelu_table_version_1.onnx")))
     x = np.linspace(-9, 9, 1001)
     assert np.abs(shape(x) - gelu(x)).max() + slack <= 1e-2
+
+
+def test_a_straight_line_keeps_its_digits_near_its_root(tmp_path):
+    compiled("x - 1000", (-np.inf, np.inf), pieces=1).save(tmp_path / "f.onnx", "table")
+    x = np.linspace(999, 1001, 101, dtype=np.float32)
+    assert np.array_equal(run_file(tmp_path / "f.onnx", x), x - 1000)
