@@ -68,6 +68,12 @@ def test_a_monotone_fit_errs_by_half_the_dip():
     assert fit_of("gelu(-x)", LINE, pieces=30, monotone=True).slopes.max() <= 0
 
 
+def test_pieces_that_cannot_lower_a_monotone_floor_are_not_used():
+    fit = fit_of("sin(x) + x/2", (0, 9), pieces=10**6, monotone=True)
+    assert fit.pieces < 6
+    assert fit.error == pytest.approx(math.sqrt(3) / 2 - math.pi / 6, rel=1e-3)
+
+
 def test_a_forced_point_may_be_passed_as_a_tangent():
     fit = fit_of("x^2", (-1, 2), pieces=1, side="below", through=(0.25,))
     assert_allclose([fit.slopes[0], fit.error], [0.5, 1.75**2], rtol=1e-5)

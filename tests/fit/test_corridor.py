@@ -13,7 +13,12 @@ from scipy.optimize import linprog
 
 import reluc_core
 from reluc_core.fit.corridor import Corridor
+from reluc_core.fit.gauges import Prover
+from reluc_core.fit.grid import Grid
 from reluc_core.fit.machine import quick_start
+from reluc_core.fit.result import Constraints
+from reluc_core.fit.search import solve
+from reluc_core.fit.walls import Walls
 from support.fitting import LINE, fit_of
 
 
@@ -36,6 +41,23 @@ def test_a_path_stays_between_the_walls_and_is_as_short_from_either_end():
         ends = [(-slope, low, high) for slope, low, high in (corridor.right, corridor.left)]
         back = Corridor(-corridor.x[::-1], corridor.floor[::-1], corridor.ceiling[::-1], *ends)
         assert back.count(100) == corridor.count(100)
+
+
+def test_an_end_piece_that_cannot_enter_the_corridor_costs_one_piece():
+    x, floor = np.arange(5.0), np.zeros(5)
+    assert Corridor(x, floor, floor + 1, left=(0.0, 0.5, 2.0)).count(9) == 1
+    assert Corridor(x, floor, floor + 1, left=(0.0, 1.5, 2.0)).count(9) == 2
+    assert Corridor(x, floor, floor + 1, right=(0.0, 1.5, 2.0)).count(9) == 2
+
+
+@pytest.mark.parametrize("formula", ["softsign", "atan(x) + abs(x - 1)", "x*exp(-x^2)"])
+def test_both_bounds_hold_however_coarse_the_band(formula):
+    fit, rules = fit_of(formula, LINE, pieces=40), Constraints()
+    with np.errstate(all="ignore"):
+        unrefined = Grid(Prover(fit.target), fit.domain, rules).band()
+        coarse = solve(Walls(unrefined, rules), 40, None, None, 1e-4)
+    assert coarse.lower_bound <= fit.error
+    assert fit.lower_bound <= coarse.error
 
 
 def least_error_with_knots(x, y, knots, monotone):

@@ -157,12 +157,15 @@ def test_piecewise_linear_formulas_can_be_simplified():
     ("formula", "domain", "asked", "reason"),
     [
         ("sign(x)", (-1, 1), {"pieces": 3}, "jumps.* x = 0"),
+        ("sin(x) + 1e-3*sign(x)", (-1, 9), {"pieces": 10**6}, "jumps.* x = 0"),
         ("floor(x)", (0.5, 1.5), {"tol": 0.1}, "jumps.* x = 1"),
         ("exp(x)", LINE, {"tol": 0.1}, "asymptote"),
         ("gelu", LINE, {"pieces": 1}, "no fit of 1 piece can follow f's asymptotes"),
         ("tanh", LINE, {"tol": 1e-13}, r"needs about 2,\d{3},000 pieces"),
         ("sin(1e9*x)", (0, 1), {"tol": 0.1}, r"needs about \d{3},000,000 pieces"),
         ("1 + 1e-12*sin(x)", (0, 9), {"tol": 1e-17}, "finer than float64"),
+        ("1e308*sin(x)", (0, 9), {"pieces": 9}, "overflow"),
+        ("1/log(2 + abs(x))", LINE, {"tol": 1e-3}, "too slowly"),
         ("sin(x)", (-1e308, 1e308), {"pieces": 2}, "wider than float64"),
     ],
 )

@@ -63,9 +63,10 @@ class Corridor:
         first, last = heights(slice(1), knots[:1]), heights(slice(-1, None), knots[-1:])
         values = np.concatenate([first, values, last])
         start, stop = int(not math.isnan(left)), len(knots) - (not (math.isnan(right) or late_end))
-        if start == stop:  # one straight line from tail to tail
-            start -= 1
         knots, values = knots[start:stop], values[start:stop]
+        if start == stop:  # one straight line from tail to tail
+            knots = np.clip(np.zeros(1), self.x[0], self.x[-1])
+            values = heights(slice(1), knots)
         distinct = np.append(True, knots[1:] > knots[:-1])
         slopes = (0.0 if math.isnan(end) else end for end in (left, right))
         return Polyline(knots[distinct], values[distinct], *slopes)

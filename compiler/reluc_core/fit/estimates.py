@@ -4,6 +4,7 @@ import numpy as np
 
 from reluc_core.arrays import Floats
 from reluc_core.fit.band import ROUNDING
+from reluc_core.fit.result import Constraints
 from reluc_core.targets.base import Target
 
 _SITES = 1024
@@ -19,10 +20,17 @@ def demand(x: Floats, y: Floats, relative: bool) -> Floats:
     return np.sqrt(bulge / np.abs(y[1:-1]) if relative else bulge) / 4
 
 
-def likely_error(x: Floats, y: Floats, relative: bool, pieces: int) -> float:
-    """A first guess, from samples, at the least error of that many pieces."""
-    of_a_constant = 1.0 if relative else float(y.max() / 2 - y.min() / 2)
-    return min(float((demand(x, y, relative).sum() / pieces) ** 2), of_a_constant)
+def likely_error(x: Floats, y: Floats, rules: Constraints, pieces: int) -> float:
+    """The least error of that many pieces, or thereabouts."""
+    size = float(np.abs(y).max()) if rules.relative else 1.0
+    of_a_constant = float(y.max() / 2 - y.min() / 2) / size
+    error = min(float((demand(x, y, rules.relative).sum() / pieces) ** 2), of_a_constant)
+    return max(error, min(swings(y)) / 2 / size) if rules.monotone else error
+
+
+def swings(y: Floats) -> tuple[float, float]:
+    """The largest rise and the largest fall from one sample to a later one."""
+    return float((y - np.minimum.accumulate(y)).max()), float((np.maximum.accumulate(y) - y).max())
 
 
 def likely_pieces(target: Target, x: Floats, tol: float, relative: bool) -> float:

@@ -19,13 +19,16 @@ THICKNESS = 4e-4
 # A thousand cells cost no more than one, so few pieces get a band up to this much thinner.
 _CHEAP_CELLS, _MOST_THINNING = 1000, 256
 _MOST_SPLITS = 64  # of one cell in one round, since the bounds on a wide cell exaggerate
+_BLIND_SPLITS = 4  # of each of many cells that have no bound yet
+_FEW = 16  # cells, which can be split lavishly to save a round
+_OVERSHOOT = 1.15  # curvature varies within a cell; this margin usually saves a round too
 _MOST_ROUNDS = 400  # enough to close in on zero from 1e300 to 1e-300
 _SMALL_GRID = 2**16  # past this, look ahead before growing
 _SPARE_CELLS, _CELLS_A_PIECE, _MOST_CELLS = 2**20, 300, 2**25
 # A tail that fades slowly is left this many times thicker than a cell. That costs nothing unless
 # the last knot lies as far out, and thinning it could take a million oscillations.
 _NEAR, _THICK_TAIL = 64.0, 128
-_FARTHEST = 1e100
+_FARTHEST = 1e100  # beyond, formulas begin to overflow
 _SECANT = 1e-5  # a step, as a share of the span, that gives a slope to about its square
 
 
@@ -56,11 +59,15 @@ class Grid:
         for _ in range(_MOST_ROUNDS):
             weights, thickness = self._thickness()
             x, y = self.points[:2]
-            error = tol or likely_error(x, y, self.rules.relative, pieces or 1)
+            # A cell that cannot be split, as at a jump, puts a floor under the error.
+            stuck = float(thickness.max(where=self._floats_apart(x) < 2, initial=0))
+            if tol is not None and stuck >= tol:
+                break
+            error = tol or max(likely_error(x, y, self.rules, pieces or 1), stuck / 2)
             self.goal = min(goal, self._suitable_goal(error))
             if sum(self._reach_out(side, error, goal) for side in self.lines):
                 continue
-            splits = self._splits(thickness, weights, tol or math.inf)
+            splits = self._splits(thickness, weights)
             if splits is None:
                 break
             room = self._room(pieces, tol) - len(splits)
@@ -76,7 +83,7 @@ class Grid:
         thickness = self._thickness()[1]
         cell = int(np.argmax(thickness))
         ends = self.points[0, cell : cell + 2]
-        place = 0.0 if np.abs(ends).max() < 1e-250 else float(ends[1])
+        place = 0.0 if ends[0] <= 0 <= ends[1] else float(ends[1])
         return place, float(thickness[cell]), bool(self._floats_apart(ends)[0] < 2)
 
     def band(self) -> Band:
@@ -128,27 +135,24 @@ class Grid:
         weights = np.minimum(np.abs(values[:-1]), np.abs(values[1:]))
         return weights, thickness / weights
 
-    def _splits(self, thickness: Floats, weights: Floats | float, tol: float) -> Indices | None:
-        """Into how many parts to cut each cell; None if there is no need, or no use."""
+    def _splits(self, thickness: Floats, weights: Floats | float) -> Indices | None:
+        """Into how many parts to cut each cell; None if all are as thin as they need or can be."""
         x, _, low, high = self.points
         noise = high - low
         most = np.minimum(self._floats_apart(x), _MOST_SPLITS)
-        if thickness.max(where=most < 2, initial=0) >= tol:
-            return None
         thickness = np.where((most >= 2) & (thickness * weights > noise[1:] / 2), thickness, 0)
         # The thickest go first: they may hide a spike, which would change the goal.
         thickest = thickness.max(where=np.isfinite(thickness), initial=0)
         excess = thickness / max(self.goal, thickest / _MOST_SPLITS**2)
         if self.rules.side:
-            excess = np.where(
-                self._touched() & (thickness > self.resolution() / 64), np.inf, excess
-            )
+            above_rounding = thickness > self.resolution() / _MOST_SPLITS
+            excess[self._touched() & above_rounding] = np.inf
         wanted = excess > 1
         if not (count := np.count_nonzero(wanted)):
             return None
         # A smooth cell thins as its width squared; the few that are left over may hold kinks.
-        parts = np.sqrt(1.15 * excess) if count > 16 else 2 * excess
-        parts = np.where(np.isinf(parts) & (count > 16), 4, np.ceil(parts))
+        parts = np.sqrt(_OVERSHOOT * excess) if count > _FEW else 2 * excess
+        parts = np.where(np.isinf(parts) & (count > _FEW), _BLIND_SPLITS, np.ceil(parts))
         splits: Indices = np.where(wanted, np.minimum(parts, most), 1).astype(np.intp)
         return splits
 
@@ -242,13 +246,10 @@ class Grid:
         points = np.array([x, *self.gauge.points(x, within)])
         if not np.isfinite(points).all():
             at = np.argmin(np.isfinite(points).all(axis=0))
-            raise refusals.not_finite(
-                x[at], math.nan if np.isfinite(points[1, at]) else points[1, at]
-            )
+            raise refusals.not_finite(x[at], points[1, at] if np.isinf(points[1, at]) else math.nan)
         self.size = max(self.size, float(np.abs(points[1]).max()))
         return points
 
     def _sags(self, left: Floats, right: Floats) -> Floats:
-        return np.array(
-            self.gauge.sag(np.array([left[0], right[0]]), np.array([left[1], right[1]]))
-        )
+        x, y = np.stack([left[:2], right[:2]], axis=1)
+        return np.array(self.gauge.sag(x, y))

@@ -64,6 +64,13 @@ def impossible(pieces: int | None, rules: Constraints, tails: bool) -> RelucErro
     )
 
 
+def opposite_tails() -> RelucError:
+    return RelucError(
+        "no monotone fit can follow f, which rises along one tail and falls along the other; "
+        "drop monotone or give a finite domain"
+    )
+
+
 def jump(place: float) -> RelucError:
     return RelucError(
         f"f jumps or is unbounded at x = {place:.10g}, but a ReLU network cannot jump; choose a "

@@ -72,11 +72,11 @@ def _fewest(walls: Walls, aim: float, tol: float) -> int:
 
 def _least_error(walls: Walls, pieces: int | None, enough: float, precision: float) -> float:
     """The least error at which that many pieces (None: any number) pass. `enough` is known to."""
-    band, relative = walls.band, walls.rules.relative
+    band = walls.band
     allowed = pieces or 2 * len(band.x)
-    size = 1.0 if relative else float(np.abs(band.values).max())
+    size = 1.0 if walls.rules.relative else float(np.abs(band.values).max())
     if math.isinf(enough):
-        error = likely_error(band.x, band.values, relative, allowed)
+        error = likely_error(band.x, band.values, walls.rules, allowed)
     else:
         error = enough * (1 - 1 / (allowed + 1)) ** 2
     short, boldness = 0.0, 2.0
@@ -104,9 +104,10 @@ def _best_path(
     walls: Walls, error: float, allowed: int, goal: float, mirror: Mirror | None, precision: float
 ) -> Solution:
     """Of the paths with about this error, one with the fewest pieces; symmetric if it can be."""
-    # An exact target has no blur to hide behind: it gives up no more than the search's precision.
-    give = min(1.0, precision / 1e-5, 1000 / allowed)
-    corridors = [walls.corridor(e) for e in (error, min(error * (1 + give * _HELPS), goal))]
+    # An exact target has no blur to hide behind: it gives up about the search's precision.
+    # With thousands of pieces, each one gains little, and must still count as helping.
+    give = min(_HELPS, 10 * precision, 0.1 / allowed)
+    corridors = [walls.corridor(e) for e in (error, min(error * (1 + give), goal))]
     tight, count = (corridor.count(allowed) for corridor in corridors)
     if count != tight:
         del corridors[int(count > tight)]

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from reluc_core.arrays import Floats, Indices
-from reluc_core.errors import RelucError
+from reluc_core.fit import refusals
 from reluc_core.fit.band import ROUNDING, Band, Tail
 from reluc_core.fit.corridor import FREE, Corridor
+from reluc_core.fit.estimates import swings
 from reluc_core.fit.kernel import End
 from reluc_core.fit.result import Constraints
 from reluc_core.polyline import Polyline
@@ -21,7 +22,8 @@ _GATE = 2.0**-44
 
 def gates(through: tuple[float, ...], span: float) -> Floats:
     """Vertices just beside each forced point, so that it narrows the corridor nowhere else."""
-    gap = np.maximum(_GATE * span, np.spacing(np.abs(through)))
+    sizes = np.abs(through)
+    gap = np.maximum(_GATE * np.minimum(span, 1 + sizes), np.spacing(sizes))
     return np.append(through - gap, through + gap)
 
 
@@ -109,12 +111,8 @@ class Walls:
         """1 if f mostly rises, -1 if it mostly falls."""
         signs = {int(np.sign(tail.slope)) for tail in self.band.tails if tail} - {0}
         if len(signs) > 1:
-            raise RelucError(
-                "no monotone fit can follow f, which rises along one tail and falls along the "
-                "other; drop monotone or give a finite domain"
-            )
-        y = self.band.values
-        rise, fall = (y - np.minimum.accumulate(y)).max(), (np.maximum.accumulate(y) - y).max()
+            raise refusals.opposite_tails()
+        rise, fall = swings(self.band.values)
         return signs.pop() if signs else 1 if rise >= fall else -1
 
     @cached_property
@@ -133,6 +131,9 @@ class Walls:
     def _around(self, low: Floats, high: Floats, error: float) -> tuple[Floats, Floats]:
         side = self.rules.side
         floor, ceiling = high - self._absolute(error, high), low + self._absolute(error, low)
+        if self.relaxed and self.rules.relative and error > 1:  # walls then move against f
+            room = error * np.maximum(np.abs(low), np.abs(high))
+            floor, ceiling = high - room, low + room
         if side == "above":
             floor = high if self.relaxed else high + self._margin
         if side == "below":
