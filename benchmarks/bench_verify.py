@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import warnings
 from itertools import pairwise
 from pathlib import Path
 
@@ -41,7 +42,8 @@ def difference(first, second):
 
 def marabou(path, tol):
     """Whether Marabou shows, in time, that the output is nowhere beyond the tolerance."""
-    from maraboupy import Marabou
+    with warnings.catch_warnings(action="ignore"):  # about its TensorFlow reader
+        from maraboupy import Marabou
 
     for beyond, bound in (("setLowerBound", tol), ("setUpperBound", -tol)):
         network = Marabou.read_onnx(str(path))
@@ -85,7 +87,7 @@ def against_peers(folder):
     def prove():
         assert reluc.verify(TRAINED, folder / "small.onnx", DOMAIN, 0.01).ok
 
-    ours = seconds(prove)
+    ours = seconds(prove, repeats=30)
     case = "verify 1-64-64-1 within 0.01 of its compressed copy"
     yield Row(case, duration(ours), goal="<= 50 ms", met=ours <= 0.05)
     for name, peer in (("Marabou", marabou), ("OMLT with HiGHS", milp)):

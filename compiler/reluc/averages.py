@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from reluc.gaps import Gap, misses
-from reluc_core.arrays import Floats
+from reluc_core.arrays import Floats, rounded
 from reluc_core.domain import Box, Domain
 from reluc_core.ir.pieces import Extracted
 from reluc_core.proof.interval import Interval
@@ -32,16 +32,20 @@ def enclosed_mean(pieces: Extracted, target: Enclosed, domain: Domain, power: in
     return Gap(most * (1 + _ROUNDING), least * (1 - _ROUNDING), worst_x)
 
 
+def even_samples(box: Box, dtype: str) -> Floats:
+    """`[N, inputs]` numbers of the dtype, drawn evenly from a finite box."""
+    low, high = np.array(box).T
+    return rounded(np.random.default_rng(0).uniform(low, high, (_SAMPLES, len(box))), dtype)
+
+
 def sampled_mean(
     network: Callable[[Floats], Floats],
     walls: Sequence[Callable[[Floats], Floats]],
-    box: Box,
+    x: Floats,
     power: int,
 ) -> Gap:
-    low, high = np.array(box).T
-    x = np.random.default_rng(0).uniform(low, high, (_SAMPLES, len(box)))
     y = network(x)
     with np.errstate(all="ignore"):
         errors = np.max([misses(y, wall(x), 0.0, False) for wall in walls], axis=(0, 2)) ** power
-        least = errors.mean() - _STANDARD_ERRORS * errors.std() / np.sqrt(_SAMPLES)
+        least = errors.mean() - _STANDARD_ERRORS * errors.std() / np.sqrt(len(x))
     return Gap(float(errors.mean()), float(np.fmax(least, 0)), tuple(x[errors.argmax()].tolist()))

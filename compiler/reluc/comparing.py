@@ -130,24 +130,26 @@ def _on_a_box(question: Question, seconds: float) -> Comparison:
         aim = None if goal is None else goal - slack
         return gaps.on_a_box(graph, other, names, box, aim, deadline).widened(slack)
 
-    return Comparison(
-        bound, _rows(graph), (_rows(other, names),), box_probes(box, subject.net.dtype)
-    )
+    target, probes = _rows(other, names), box_probes(box, subject.net.dtype)
+    if len(outside := probes[~np.isfinite(target(probes)).all(axis=1)]):
+        raise RelucError(f"{question.label} is not finite at {outside[0].tolist()}; narrow the box")
+    return Comparison(bound, _rows(graph), (target,), probes)
 
 
 def _averaged(question: Question, largest: Comparison) -> Comparison:
     """The same comparison in a mean norm: proved for one input and a formula, else sampled."""
-    from reluc.averages import enclosed_mean, sampled_mean
+    from reluc.averages import enclosed_mean, even_samples, sampled_mean
 
-    power, target = 2 if question.norm == "mean-square" else 1, question.reference
+    power, target = question.power, question.reference
     if not np.isfinite(question.box).all():
         raise RelucError("a mean error needs a finite domain; give one")
+    x = even_samples(question.box, question.subject.net.dtype)
     if isinstance(target, Enclosed) and question.subject.net.graph.is_relu:
         (domain,) = question.box
         found = enclosed_mean(question.subject.pieces(domain), target, domain, power)
-        return replace(largest, bound=lambda _: found)
-    found = sampled_mean(largest.exact, largest.walls, question.box, power)
-    return replace(largest, bound=lambda _: found, sampled=True)
+        return replace(largest, bound=lambda _: found, probes=x)
+    found = sampled_mean(largest.exact, largest.walls, x, power)
+    return replace(largest, bound=lambda _: found, probes=x, sampled=True)
 
 
 def _rows(function: Expr | Graph, names: tuple[str, ...] = ()) -> Rows:

@@ -27,7 +27,7 @@ _INTERPOLATION_ULPS = 4
 _FINEST = 1e-14
 # Twice what `compress` spends on a joint bound, so that whatever it proved is proved again.
 _JOINT_SECONDS = 4
-# With no tolerance, a joint bound this close to the error seen ends the search.
+# With no tolerance, a bound this small ends the search.
 _NEGLIGIBLE = 1e-9
 
 
@@ -141,16 +141,19 @@ def on_a_box(
         found = box_distance(graph, other, names, box, tol=goal, seconds=seconds)
         return Gap(found.upper, found.attained, found.worst_x, time.monotonic() >= deadline)
 
-    upper = math.inf
+    first, upper = search(0), math.inf
+    if goal is None and first.attained < _NEGLIGIBLE:
+        # Two bounds on an error of zero would never come close to each other.
+        found = on_a_box(graph, other, names, box, _NEGLIGIBLE, deadline)
+        if found.attained <= _NEGLIGIBLE:
+            return found
+    if goal is not None and not first.attained <= goal < first.upper:
+        return first
     if isinstance(other, Graph) and all(g.is_relu and can_enclose(g) for g in (graph, other)):
         # Where one network was pruned from the other, what they share cancels in a joint bound.
-        first = search(0)
-        aim = first.attained + _NEGLIGIBLE if goal is None else goal
-        if first.attained > aim:
-            return first
         work = WORK_A_SECOND * min(_JOINT_SECONDS, (deadline - time.monotonic()) / 2)
         upper = pair_distance(other, graph, box, goal, work)
-        if upper <= aim:
-            return Gap(min(upper, first.upper), first.attained, first.worst_x)
+        if goal is not None and upper <= goal:
+            return Gap(upper, first.attained, first.worst_x)
     found = search(deadline - time.monotonic())
     return found._replace(upper=min(upper, found.upper))

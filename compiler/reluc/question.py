@@ -52,6 +52,11 @@ class Question:
             return math.inf
         return self.goal if self.claimed else self.tol + self._head_start
 
+    @property
+    def power(self) -> int:
+        """The power of the error that the norm takes."""
+        return 2 if self.norm == "mean-square" else 1
+
     def total(self, error: float) -> float:
         """The error from the target, given the one from the reference."""
         if self.fit is None:

@@ -25,7 +25,7 @@ _BATCH, _JOB = 2**15, 2**21
 @dataclass(frozen=True)
 class Run:
     count: int = 0
-    deviation: float = 0.0  # the most that the runtime added to the exact network
+    deviation: float = 0.0  # the most that the runtime added; in a mean norm, that mean
     doubtful: bool = False  # whether that was ever more than the tolerance has room for
     worst: tuple[float, tuple[float, ...]] = (0.0, ())  # of those, the largest real error, and x
 
@@ -56,6 +56,9 @@ class Trial:
             if np.any(allowance):
                 # Nothing is promised where a sloped tail leaves the format's own range.
                 drift[np.abs(exact) + allowance > largest(self._dtype)] = -np.inf
+            if self._question.norm != "max":
+                mean = float(np.mean(drift**self._question.power) ** (1 / self._question.power))
+                return Run(len(x), mean, mean > room)
             run, suspects = Run(len(x), float(drift.max(initial=0))), (drift > room).any(axis=1)
             return run | self._real(x[suspects], y[suspects], room) if suspects.any() else run
 

@@ -40,10 +40,8 @@ def verify(
     """
     tol, seconds = None if tol is None else read_tol(tol), read_tol(seconds, "seconds")
     question = pose(path_or_net, against, domain, tol, relative)
-    net = question.subject.net
-    if exhaustive and (net.graph.inputs > 1 or net.dtype == "float64"):
-        inputs = "several inputs" if net.graph.inputs > 1 else "a float64 input"
-        raise RelucError(f"a network with {inputs} has too many to try them all; drop exhaustive")
+    if exhaustive:
+        _check_exhaustible(question)
     with task("verifying"):
         comparison = compare(question, seconds)
         trial = Trial(question, comparison)
@@ -54,8 +52,17 @@ def verify(
             run = trial.on_everything(room)
         else:
             run = trial.on(comparison.probes, room) if run.deviation > room else run
-            run |= trial.near(gap.worst_x, room)
+            run |= trial.near(gap.worst_x, room) if question.norm == "max" else Run()
     return _verdict(question, comparison, gap, trial, run, exhaustive)
+
+
+def _check_exhaustible(question: Question) -> None:
+    net = question.subject.net
+    if net.graph.inputs > 1 or net.dtype == "float64" or question.norm != "max":
+        raise RelucError(
+            "exhaustive checks the largest error over one float16 or float32 input, not the "
+            f"{question.norm} error over {net.graph.inputs} of {net.dtype}; drop it"
+        )
 
 
 def _bound(comparison: Comparison, goal: float | None, deviation: float) -> Gap:
@@ -71,7 +78,7 @@ def _room(question: Question, gap: Gap) -> float:
     """How far the runtime may stray from the exact network and surely stay within tolerance."""
     if question.goal is None:
         return math.inf
-    if question.norm == "mean-square":
+    if question.power == 2:
         return math.sqrt(max(question.goal, 0)) - math.sqrt(gap.upper)
     return question.goal - gap.upper
 
@@ -79,8 +86,7 @@ def _room(question: Question, gap: Gap) -> float:
 def _verdict(
     question: Question, comparison: Comparison, gap: Gap, trial: Trial, run: Run, exhaustive: bool
 ) -> Verdict:
-    # One input with a large error refutes a maximum, but not a mean.
-    missed, missed_at = run.worst if question.norm == "max" else (0.0, ())
+    missed, missed_at = run.worst
     beyond = gap.attained - float(np.max(trial.allowance(np.array([gap.worst_x]))))
     in_weights, in_runtime = beyond > question.refuting, missed > question.refuting
     sampled = comparison.sampled or bool(question.fit and not question.fit.proved)
@@ -95,7 +101,7 @@ def _verdict(
     elif sampled:
         status, reason = "unknown", "no violation was found, but this error can only be sampled"
     else:
-        settled = exhaustive and question.norm == "max" and missed <= (question.goal or 0)
+        settled = exhaustive and missed <= (question.goal or 0)
         status, reason = _unrefuted(question, gap, run.doubtful and not settled)
     return Verdict(
         status=status,

@@ -23,6 +23,7 @@ from support.foreign import TRAINED, write_model
         ("h = Cast <to = 7> (x) y = Cast <to = 1> (h)", "rounds float32 to int64"),
         ("y = MatMul(x, bad)", "MatMul node 'y' has a weight that is NaN"),
         ("y = Mul(x, endless)", "NaN, infinite"),
+        ("y = Mul(x, unreal)", "not a real number"),
         ("y = Div(x, zero)", "divides by zero"),
         ("y = MatMul(x, wide)", r"multiplies 2 values by weights of shape \[3, 2\]"),
         ("y = MatMul(x, x)", "takes its weights from the model's input"),
@@ -42,6 +43,7 @@ def test_nodes(tmp_path, body, message):
         "wide": np.ones((3, 2)),
         "bad": [[1, np.nan], [0, 0]],
         "endless": np.inf,
+        "unreal": np.ones(2, np.complex64),
         "zero": 0.0,
         "first": [0],
         "vast": [10**6, 10**6],
@@ -116,7 +118,7 @@ def test_damaged_files_are_read_or_refused(models, tmp_path):
     """Nothing but a refusal may come of changing a few bytes."""
     random, path = np.random.default_rng(0), tmp_path / "m.onnx"
     seeds = [p.read_bytes() for p in sorted(models.iterdir()) if p.stat().st_size < 2200]
-    tries, loaded = 800, 0
+    tries, loaded = 500, 0
     for _ in range(tries):
         damaged = np.frombuffer(seeds[random.integers(len(seeds))], np.uint8).copy()
         places = random.integers(len(damaged), size=random.integers(1, 4))

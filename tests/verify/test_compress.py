@@ -130,6 +130,11 @@ def test_the_joint_bound_holds_for_any_two_networks(seed):
     assert seen <= pair_distance(*graphs, box, 1.2 * seen, 1e7) <= 1.2 * seen
 
 
+def test_a_box_too_large_to_compute_on():
+    with pytest.raises(RelucError, match="narrow the box"):
+        reluc.compress(reluc.from_layers(redundant(3)), (-1e200, 1e200), tol=1)
+
+
 def test_a_smooth_network_of_several_inputs(models, tmp_path):
     path = models / "act_tanh_legacy_op17.onnx"
     small = reluc.compress(path, (-1, 1), tol=0.05)

@@ -205,6 +205,18 @@ def test_several_inputs():
     assert np.logaddexp(*verdict.counterexample) - max(verdict.counterexample) > 0.69
 
 
+def test_a_network_is_no_distance_from_itself():
+    net = reluc.from_layers(random_layers((30, 20, 20, 2)), (0, 1))
+    verdict = reluc.verify(net, net)
+    assert verdict.ok and verdict.error < 1e-9
+
+
+def test_a_rounded_constant_has_no_bound_on_the_whole_line(tmp_path):
+    path = write_model(tmp_path / "m.onnx", "z = Div(x, c) y = Relu(z)", c=3.0)
+    assert reluc.verify(path, "relu(x)/3", (-5, 5), 1e-6).ok
+    assert reluc.verify(path, "relu(x)/3", (-math.inf, math.inf), 1e-6).status == "unknown"
+
+
 def test_time_running_out_is_unknown():
     first, second = (reluc.from_layers(random_layers((12, 30, 30, 1), seed)) for seed in (0, 1))
     seen = reluc.verify(first, second, (-1, 1), tol=1e-9)
@@ -227,6 +239,20 @@ def test_a_mean_error_is_never_passed_off_as_a_maximum():
     assert np.abs(net(x) - x**2).mean() <= verdict.error * 1.01 <= net.error
 
 
+def test_a_mean_error_allows_for_the_mean_of_the_rounding(tmp_path):
+    reluc.compile("sin(x)", (0, 6), tol=1e-2, topology="resnet").save(tmp_path / "m.onnx")
+    assert reluc.verify(tmp_path / "m.onnx").ok
+    alter_weight(tmp_path / "m.onnx")
+    assert reluc.verify(tmp_path / "m.onnx").status == "violated"
+
+
+def test_an_own_file_of_several_inputs(tmp_path):
+    reluc.compile("x*y", {"x": (-1, 1), "y": (0, 2)}, tol=1e-2).save(tmp_path / "m.onnx")
+    assert reluc.verify(tmp_path / "m.onnx", domain={"y": (0, 1), "x": (-1, 0)}).ok
+    alter_weight(tmp_path / "m.onnx")
+    assert reluc.verify(tmp_path / "m.onnx").status == "violated"
+
+
 def test_a_tent_map_with_too_many_pieces(tmp_path):
     layers = [([[1.0], [1.0]], [0.0, -0.5]), *[TENT] * 39, ([[2.0, -4.0]], [0.0])]
     with pytest.raises(RelucError, match="pieces"):
@@ -241,6 +267,7 @@ def test_a_tent_map_with_too_many_pieces(tmp_path):
         ((1, 2, 1), {"against": "x", "domain": (0, 1), "tol": -1}, "tol is -1"),
         ((1, 2, 1), {"against": "x", "domain": (0, 1), "exhaustive": True}, "float64"),
         ((1, 2, 1), {"against": "log(x)", "domain": (-1, 1)}, "finite"),
+        ((2, 2, 1), {"against": "log(x0)", "domain": (-1, 1)}, "not finite at"),
         ((1, 2, 2), {"against": "x", "domain": (0, 1)}, "2 outputs"),
         ((2, 2, 1), {"against": math.exp, "domain": (0, 1)}, "a formula in x0, x1"),
         ((2, 2, 1), {"against": "x0", "domain": (0, math.inf)}, "must be finite"),

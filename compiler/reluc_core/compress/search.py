@@ -19,6 +19,7 @@ from reluc_core.compress.removal import (
     without,
 )
 from reluc_core.domain import Box
+from reluc_core.errors import RelucError
 from reluc_core.ir.check import find_flaw
 from reluc_core.ir.evaluate import evaluate
 from reluc_core.ir.graph import Graph
@@ -32,6 +33,8 @@ _WORK, _BRIEF_WORK = 2 * WORK_A_SECOND, WORK_A_SECOND / 25
 # Past these, halving cells proves little in that time, so fitting to samples would be in vain.
 _MOST_HALVED_INPUTS, _MOST_NEURONS_TIMES_INPUTS = 10, 1200
 _SAMPLES, _PROBES = 4096, 1024
+# Least squares multiplies squares of values, which must not overflow.
+_LARGEST = 1e60
 # Aiming this far inside the tolerance leaves room for the rounding of sums of bounds.
 _SURE = 1 - 1e-9
 # The shares of the tolerance that the error at the samples may take; the rest eases the proof.
@@ -86,6 +89,8 @@ class Pruner:
         )
         self._x = box_probes(box, "float64", _SAMPLES if self._sampling else _PROBES)
         self._sums, self._values = layer_values(graph, self._x)
+        if not all(np.abs(part).max() < _LARGEST for part in (self._x, *self._sums)):
+            raise RelucError(f"the network's values pass {_LARGEST:g} on this box; narrow the box")
 
     def within(self, tol: float) -> Pruned | None:
         """The smallest copy proved to be within the tolerance, if any is."""

@@ -64,7 +64,10 @@ def picked(affine: Affine, ids: Indices) -> Affine:
 
 
 def block_diagonal(matrix: Floats, copies: int) -> sparse.csr_array:
-    single = sparse.csr_array(matrix)
+    # SciPy's own conversion from a dense matrix would take most of the time of reading a layer.
+    filled = matrix != 0
+    starts = np.concatenate([[0], np.cumsum(filled.sum(axis=1))])
+    single = sparse.csr_array((matrix[filled], np.nonzero(filled)[1], starts), shape=matrix.shape)
     return single if copies == 1 else sparse.kron(sparse.eye_array(copies), single, format="csr")
 
 

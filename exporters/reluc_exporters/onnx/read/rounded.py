@@ -25,7 +25,7 @@ def rounding_bound(graph: Graph, box: Box) -> float:
         values = Interval(low[units], high[units])
         if isinstance(layer.activation, Expr):
             values = enclose(layer.activation, {"x": values})
-        sizes.append(np.maximum(-values.low * (layer.activation != "relu"), values.high).clip(0))
+        sizes.append(values.high.clip(0) if layer.activation == "relu" else values.magnitude)
         terms = abs(layer.weight) @ np.concatenate([sizes[k] for k in layer.sources])
         rounded = layer.activation == "linear"
         errors.append(_ULPS * epsilon("float64") * (terms + np.abs(layer.bias)) if rounded else 0.0)

@@ -213,7 +213,9 @@ class _Interpreter:
     def _bounds(self, x: Value, /, min: Any = None, max: Any = None) -> list[Any]:
         """Clip's inputs. A bound at the end of the format is how exporters write no bound."""
         bounds = [
-            None if bound is None or sign * float(np.max(bound)) >= largest(self._dtype) else bound
+            None
+            if bound is None or sign * np.max(np.real(bound)) >= largest(self._dtype)
+            else bound
             for sign, bound in ((-1, min), (1, max))
         ]
         return [x, *(bound if bound is None else np.asarray(bound) for bound in bounds)]
