@@ -73,7 +73,7 @@ class Rewritten:
 
     def __str__(self) -> str:
         rows = _grouped("replaced", ((_replaced_text(r), r.tensor) for r in self.replaced))
-        rows = rows or [("replaced", "nothing: the model has no activation to replace")]
+        rows = rows or [("replaced", "nothing to replace in this model")]
         rows += _grouped("left", ((f"{_title(r)}: {r.reason}", r.tensor) for r in self.left))
         if self.replaced:
             rows += [*self._bound_rows(), *self._difference_rows()]

@@ -57,7 +57,7 @@ def rewrite(
             `(low, high)`, or a dict of them by operator or tensor name.
         calibration: inputs from which to take those ranges.
         inputs: inputs on which to compare the two models. Like `calibration`, an array, a dict of
-            arrays, a .npy or .npz file, or a list of dicts or files.
+            arrays, a .npy or .npz file, or a list of these.
     """
     path, output = read_paths(path, output)
     form = "elementwise" if form is None else read_choice(form, "form", FORMS)
@@ -122,7 +122,9 @@ def _open(path: Path, output: Path) -> tuple[ModelProto, bool]:
         )
     if complaint := checks.checker_complaint(path):
         checks.require_loadable(path, complaint)
-    if 0 < opset_of(model) < OLDEST_OPSET:
+    if not opset_of(model):
+        model.opset_import.add(domain="", version=OLDEST_OPSET)
+    if opset_of(model) < OLDEST_OPSET:
         raise RelucError(
             f"{path} has opset {opset_of(model)}, but rewriting needs {OLDEST_OPSET} or newer; "
             "raise it with onnx.version_converter"

@@ -100,3 +100,28 @@ def test_refusals(models, tmp_path, name, options, message):
     with pytest.raises(reluc.RelucError, match=message):
         reluc.rewrite(models / name, tmp_path / "out.onnx", **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("options", [{}, {"output_tol": 0.01}])
+def test_a_step_in_a_hidden_layer_does_not_void_the_bound(rewritten, options):
+    body = "t = Tanh(x) h = Gemm(t, w, b) s = Softplus(h) c = Greater(h, limit) a = Where(c, h, s)"
+    signature = "(float[N,3] x) => (float[N,2] y)"
+    model = parse(f"{body} y = MatMul(a, v)", signature, limit=20, **WEIGHTS)
+    report = rewritten(model, **options)
+    assert moved(report, rewritten.original, x=X)[0].max() <= report.bound <= 0.01
+
+
+def test_rows_of_free_length_get_no_bound(rewritten):
+    body = "t = Tanh(x) y = ReduceSum(t, axes)"
+    model = parse(body, "(float[N,M] x) => (float[N,1] y)", axes=np.array([1]))
+    assert rewritten(model).bound is None
+    with pytest.raises(reluc.RelucError, match="last axis"):
+        rewritten(model, form="chain")
+
+
+def test_a_probability_stays_one_in_a_chain(rewritten):
+    body = "h = Gemm(x, w, b) a = Tanh(h) g = MatMul(a, far) y = Sigmoid(g)"
+    model = parse(body, "(float[N,3] x) => (float[N,2] y)", far=20 * WEIGHTS["v"], **WEIGHTS)
+    [y] = run(rewritten(model, form="chain", tol=1e-2).path, x=10 * X)
+    assert 0 <= y.min() < 0.02
+    assert 0.98 < y.max() <= 1

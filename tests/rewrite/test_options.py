@@ -69,7 +69,7 @@ def test_a_kept_fused_operator_stays_fused(models, tmp_path):
         {"range": {"x": (-2, 2)}},
         {"domain": (-2, 2)},
         {"calibration": X},
-        {"calibration": [{"x": X[:500]}, {"x": X[500:]}]},
+        {"calibration": [{"x": X[:500]}, X[500:]]},
     ],
 )
 def test_exp_is_replaced_once_its_range_is_known(rewritten, options):

@@ -218,7 +218,7 @@ def test_scan_bodies(rewritten):
 
 def test_local_functions_with_attribute_references(rewritten):
     functions = """
-    <domain: "local", opset_import: ["": 17]>
+    <domain: "local", opset_import: ["": 16]>
     Act <k: float = 3.0> (a) => (b) { b = Elu<alpha: float = @k>(a) }
     <domain: "local", opset_import: ["": 17]> Twice(a) => (b) { b = Add(a, a) }"""
     body = "y = local.Act<k=2.0>(x) z = local.Act(x) w = local.Twice(x)"
@@ -288,11 +288,16 @@ def test_bfloat16(rewritten):
 
 def test_long_chains_and_diamonds_need_no_recursion(rewritten):
     steps = [
-        f"s{k} = Sigmoid(t{k}) a{k} = Add(s{k}, t{k}) t{k + 1} = Mul(a{k}, half)"
-        for k in range(160)
+        f"s{k} = Sigmoid(t{k}) a{k} = Add(s{k}, t{k}) t{k + 1} = Mul(a{k}, half)" for k in range(64)
     ]
-    model = parse(" ".join(steps), "(float[N] t0) => (float[N] t160)", half=0.5)
+    model = parse(" ".join(steps), "(float[N] t0) => (float[N] t64)", half=0.5)
     report = rewritten(model, inputs=X)
     assert_all_relu(report.path)
     assert report.difference <= min(report.bound, 2e-3)
     assert len(str(report)) < 3000
+
+
+def test_a_chain_deeper_than_pythons_stack(rewritten):
+    body = " ".join(f"t{k + 1} = Neg(t{k})" for k in range(1200))
+    report = rewritten(parse(f"t0 = Tanh(x) {body} y = Identity(t1200)"))
+    assert_within(report, [np.tanh(WIDE)])

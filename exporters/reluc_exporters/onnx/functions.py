@@ -18,6 +18,12 @@ def inlined(model: ModelProto, wanted: Callable[[NodeProto], bool] = lambda _: T
     from onnx.inliner import inline_selected_functions
 
     model = ModelProto.FromString(model.SerializeToString())
+    # The inliner passes over a function that imports another version of an opset, though in a
+    # valid model its operators are the same in both.
+    versions = {entry.domain: entry.version for entry in model.opset_import}
+    for function in model.functions:
+        for entry in function.opset_import:
+            entry.version = versions.get(entry.domain, entry.version)
     try:
         # Callers go first, so that each call is in the main graph when its defaults are filled in.
         for level in reversed(_levels(model, wanted)):

@@ -18,6 +18,8 @@ from reluc_exporters.onnx.nodes import element_type
 from reluc_exporters.onnx.read.ports import Port
 from reluc_exporters.onnx.rewrite.checks import check_fragment
 from reluc_exporters.onnx.rewrite.dense import (
+    FREE_ROWS,
+    ROOM,
     TYPICAL,
     Bound,
     Dense,
@@ -32,9 +34,6 @@ from reluc_exporters.onnx.rewrite.scope import Names, Scope
 from reluc_exporters.onnx.rewrite.splice import Parts, retain, set_nodes
 from reluc_exporters.onnx.rewrite.tensors import Shape
 
-# A finer fit rounds a little more than the last, so each new try leaves this much more room.
-_ROOM = 1.1
-
 
 @dataclass(frozen=True)
 class Chain:
@@ -48,6 +47,8 @@ class Chain:
 def build_chain(
     dense: Dense, plan: Plan, box: Box | None, tol: float | None, output_tol: float | None
 ) -> Chain:
+    if not dense.has_fixed_rows:
+        raise NotDense(FREE_ROWS)
     smooth = (region for region, fitted in plan.replaced.values() if not fitted.exact)
     traced, dtype = dense.read(dense.outputs, smooth), dense.dtype
     spent = before = own_rounding(traced.graph, box, dtype)
@@ -66,7 +67,7 @@ def build_chain(
         own = measure_rounding(made.graph, x, dtype).max(axis=0)
         if output_tol is None or (proved + before + own).max() <= output_tol:
             break
-        spent = _ROOM * np.maximum(spent, before + own + np.maximum(proved - room, 0))
+        spent = ROOM * np.maximum(spent, before + own + np.maximum(proved - room, 0))
     y = evaluate(made.graph, x)
     by_layer = {part.layer: part for part in made.parts}
     return Chain(

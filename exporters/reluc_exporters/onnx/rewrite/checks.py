@@ -80,7 +80,13 @@ def calibrate(
         return {}
     with tempfile.TemporaryDirectory() as folder, task("calibrating", len(batches)) as progress:
         path = Path(folder, "probe.onnx")
-        write_model(_with_extremes(model, tensors), scope.path, path, "probe.data")
+        try:
+            write_model(_with_extremes(model, tensors), scope.path, path, "probe.data")
+        except OSError as error:
+            raise RelucError(
+                f"calibration needs a copy of the model in {folder}: {error.strerror}; "
+                "point TMPDIR at a place with room"
+            ) from error
         running, seen = _open(path, model.graph), []
         for feeds in batches:
             seen.append(running.run(feeds))

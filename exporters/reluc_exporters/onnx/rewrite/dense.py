@@ -1,11 +1,9 @@
 """The dense network in a model, and how far replacing its activations can move each output."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import starmap
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto
@@ -14,12 +12,12 @@ from onnx.external_data_helper import uses_external_data
 from reluc_core.arrays import Floats, epsilon
 from reluc_core.compose.propagate import output_bounds
 from reluc_core.compose.share import layer_tolerances
-from reluc_core.domain import Box, Domain
+from reluc_core.domain import WHOLE_LINE, Box, Domain
 from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
 from reluc_core.proof.probes import box_probes
 from reluc_core.proof.rounding import measure_rounding
-from reluc_core.targets.expr import X, call, substitute
+from reluc_core.targets.expr import X, call, nodes
 from reluc_exporters.onnx.files import all_tensors, read_external
 from reluc_exporters.onnx.read.ports import Port, ports_of
 from reluc_exporters.onnx.read.trace import Trace, trace
@@ -35,6 +33,10 @@ _HEADS = ("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin", "TopK", "ZipMa
 _MOST_WEIGHTS, _MOST_NODES, _MOST_FEATURES, _MOST_GAINS = 10**7, 2000, 10**4, 4 * 10**6
 _TOO_LARGE = "it is too large to be bounded unasked; give output_tol"
 _PROBES = 1024
+
+FREE_ROWS = "the size of its input's last axis is not fixed"
+ROOM = 1.1
+"""Finer fits round a little more, so each new try for an output tolerance leaves this much more."""
 
 TYPICAL = Domain(-10.0, 10.0)
 """Where rounding, which grows with the values, is measured if no domain is given."""
@@ -107,11 +109,23 @@ class Dense:
             return ports_of(self._source)
 
     @property
+    def has_fixed_rows(self) -> bool:
+        """Whether the model says how many values a row of each input holds."""
+        shapes = (self._scope.shapes[port.name] for port in self.ports)
+        return all(shape is not None and (len(shape) < 2 or shape[-1]) for shape in shapes)
+
+    @property
     def dtype(self) -> str:
         return max((port.dtype for port in self.ports), key=epsilon)
 
     def read(self, tensors: Sequence[str], regions: Iterable[Region] = ()) -> Trace:
         """The graph that computes these tensors, with one layer for each of the regions."""
+        scope = self._scope
+        # The reader takes a free last axis to have size 1, which only pointwise nodes cannot tell.
+        if not self.has_fixed_rows and not all(
+            scope.is_pointwise(k) or name == "Constant" for k, name in enumerate(scope.operators)
+        ):
+            raise NotDense(FREE_ROWS)
         if self._loaded is None:
             self._loaded = ModelProto()
             self._loaded.CopyFrom(self._source)
@@ -147,44 +161,51 @@ def bound_spliced(
     """Bound the outputs, after refitting the plan's regions to meet `output_tol` if it is given."""
     if output_tol is None and dense.is_large:
         raise NotDense(_TOO_LARGE)
-    traced = dense.read(dense.outputs, starmap(_clamped, plan.replaced.values()))
+    traced = dense.read(dense.outputs, (region for region, _ in plan.replaced.values()))
     graph = traced.graph
     if output_tol is None and graph.outputs * len(graph.bias) > _MOST_GAINS:
         raise NotDense(_TOO_LARGE)
-    layers = {
-        k: traced.layers[region.output]
-        for k, (region, _) in plan.replaced.items()
-        if region.output in traced.layers
-    }
-    # The dense layers round in the original and again, differently, in the rewritten model.
-    rounding = 2 * own_rounding(graph, box, dense.dtype)
-
-    def moved(nodes: Iterable[int]) -> Floats:
-        errors = [0.0] * len(graph.sizes)
-        for k in nodes:
-            errors[layers[k]] = plan.replaced[k][1].error
-        return output_bounds(graph, box, errors)
-
-    if not np.isfinite(moved(layers)).all():
+    ends = {layer: plan.scope.producer[tensor] for tensor, layer in traced.layers.items()}
+    fits = {layer: plan.replaced[k][1] for layer, k in ends.items()}
+    moved = _moves(graph, box, fits)
+    if not np.isfinite(moved).all():
         raise NotDense("a slope after an activation has no bound without a smaller domain")
-    if output_tol is not None:
-        exact = [k for k in layers if plan.replaced[k][1].exact]
-        tolerances = layer_tolerances(graph, box, room_for(output_tol, rounding + moved(exact)))
-        for k in layers.keys() - exact:
-            region, fitted = plan.replaced[k]
-            plan.replaced[k] = region, fitter.within(fitted.job, tolerances[layers[k]])
-    return dense.bounds(graph, moved(layers), rounding)
+    # The dense layers round in the original and again, differently, in the rewritten model.
+    spent = rounding = 2 * own_rounding(graph, box, dense.dtype)
+    while output_tol is not None:
+        room = room_for(output_tol, spent)
+        tolerances = layer_tolerances(_between(graph, fits), box, room)
+        for layer, fitted in fits.items():
+            fits[layer] = fitted if fitted.exact else fitter.within(fitted.job, tolerances[layer])
+            plan.replaced[ends[layer]] = plan.replaced[ends[layer]][0], fits[layer]
+        moved = _moves(graph, box, fits)
+        if (moved + rounding).max() <= output_tol:
+            break
+        spent = ROOM * np.maximum(spent, moved + rounding - room)
+    return dense.bounds(graph, moved, rounding)
 
 
-def _clamped(region: Region, fitted: Fitted) -> Region:
-    """The function that the network follows at every input: past its range, the end values hold.
+def _moves(graph: Graph, box: Box | None, fits: dict[int, Fitted]) -> Floats:
+    errors = [fits[k].error if k in fits else 0.0 for k in range(len(graph.sizes))]
+    return output_bounds(_between(graph, fits), box, errors)
 
-    The original never leaves the range, but errors upstream can push the rewritten model out of it.
+
+def _between(graph: Graph, fits: dict[int, Fitted]) -> Graph:
+    """A graph whose activations lie between the original's and the networks', with true slopes.
+
+    That is mostly the original. But a function that branches may step, and has no slope there, and
+    past the end of a range a network no longer follows its function. There the fit stands in.
     """
-    x = X
-    for name, end in zip(("max", "min"), fitted.job.domain, strict=True):
-        x = call(name, x, end) if math.isfinite(end) else x
-    return replace(region, expr=substitute(region.expr, {X: x}))
+    activations = list(graph.activations)
+    for layer, fitted in fits.items():
+        branches = any(node.op == "where" for node in nodes(fitted.job.expr))
+        if branches or fitted.job.domain != WHOLE_LINE:
+            assert fitted.net.fit
+            shape = fitted.net.fit.polyline()
+            line = shape.values[0].item() + shape.left_slope * (X - shape.knots[0].item())
+            bends = zip(shape.knots.tolist(), shape.bends.tolist(), strict=True)
+            activations[layer] = sum((bend * call("relu", X - knot) for knot, bend in bends), line)
+    return replace(graph, activations=tuple(activations))
 
 
 def probes(graph: Graph, box: Box | None, dtype: str) -> Floats:

@@ -4,7 +4,7 @@ import math
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,9 @@ def required_inputs(graph: GraphProto) -> list[ValueInfoProto]:
 
 def read_feeds(data: Any, graph: GraphProto, option: str) -> list[Feeds]:
     """Batches from an array, a dict of arrays, a .npy or .npz file, or a list of any of these."""
+    data = list(data) if isinstance(data, Iterator) else data
     several = isinstance(data, list | tuple) and all(
-        isinstance(item, Mapping | str | os.PathLike) for item in data
+        isinstance(item, Mapping | np.ndarray | str | os.PathLike) for item in data
     )
     if several and not data:
         raise RelucError(f"{option} is empty; give at least one batch")

@@ -28,6 +28,8 @@ NO_ASYMPTOTES = "no straight asymptotes; give a range, a domain or calibration d
 
 _HALF_ULP = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24, "float64": 2.0**-53}
 _LONGEST_LABEL_NODES = 40
+# A network's few sums each round by half an ulp, so a finer tolerance is not worth trying.
+_FINEST_IN_FLOAT16 = 8 * _HALF_ULP["float16"]
 # In a 16-bit format, a default tolerance that rounding leaves no room for is doubled this often.
 _DOUBLINGS = 4
 # A refit gives up this share of the tolerance, and never goes below the least.
@@ -77,8 +79,9 @@ class Fitter:
         formats = (name.replace("bfloat16", "float32") for name in (job.source, job.result))
         dtype = min(formats, key=_HALF_ULP.__getitem__)
         if dtype == "float16" and self._widen:
-            with suppress(RelucError):
-                return _with_room(job, dtype, tol)
+            if tol >= _FINEST_IN_FLOAT16:
+                with suppress(RelucError):
+                    return _with_room(job, dtype, tol)
             dtype = "float32"
         return _with_room(job, dtype, tol)
 

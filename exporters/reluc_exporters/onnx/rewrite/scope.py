@@ -214,6 +214,9 @@ class Names:
                 names += (value.name for value in (*graph.input, *graph.value_info))
                 names += (tensor.name for tensor in graph.initializer)
                 names += (tensor.values.name for tensor in graph.sparse_initializer)
+        # Protobuf hands over as bytes what is not UTF-8.
+        if bytes in map(type, names):
+            raise RelucError("the model has a name that is not text; export it again")
         self._taken = {name.partition("/")[0] for name in names}
         self._count = 0
 
@@ -235,6 +238,8 @@ def _tensor_of(node: NodeProto) -> TensorProto | None:
     value = helper.get_attribute_value(attribute)
     if isinstance(value, TensorProto):
         return value
-    if attribute.name.startswith(("value_float", "value_int")):
-        return numpy_helper.from_array(np.array(value, "f4" if "float" in attribute.name else "i8"))
+    if attribute.type in (attribute.FLOAT, attribute.FLOATS):
+        return numpy_helper.from_array(np.array(value, np.float32))
+    if attribute.type in (attribute.INT, attribute.INTS):
+        return numpy_helper.from_array(np.array(value, np.int64))
     return None

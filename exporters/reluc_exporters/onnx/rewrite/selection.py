@@ -17,7 +17,8 @@ ACTIVATIONS = (
 
 # Other names that select an activation.
 _ALIASES = {"gelu": ("biasgelu",), "gelu_tanh": ("gelu", "fastgelu"), "silu": ("swish",)}
-_PROBES = np.linspace(-6.1, 6.1, 40)
+_PROBES = np.array([-40, -20, *np.linspace(-6.1, 6.1, 40), 20, 40])
+_WEIGHTS = np.minimum(1, 6 / np.abs(_PROBES))
 # Constants rounded to float16 move an activation by up to this much. The nearest match wins.
 _LIKENESS = 4e-3
 
@@ -63,7 +64,8 @@ def activation_name(expr: Expr) -> str | None:
     if expr.op in ACTIVATIONS and expr.args == (X,):
         return expr.op
     with np.errstate(all="ignore"):
-        distances = np.abs(_known_values() - evaluate_expr(expr, {"x": _PROBES})).max(axis=1)
+        gaps = _known_values() - evaluate_expr(expr, {"x": _PROBES})
+        distances = np.abs(_WEIGHTS * gaps).max(axis=1)
     return ACTIVATIONS[distances.argmin()] if distances.min() <= _LIKENESS else None
 
 
