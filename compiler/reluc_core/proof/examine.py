@@ -63,7 +63,9 @@ def examine(target: Enclosed, domain: Domain) -> Jump | None:
             last = ~divisible(left, right)
             if not finite.all() and last[np.argmin(finite)]:
                 lows, highs = joined(left[~finite], right[~finite])
-                raise _not_finite(target, domain, "near", _plainest(lows[0], highs[0]))
+                raise _not_finite(
+                    target, domain, "(or a part overflows) near", _plainest(lows[0], highs[0])
+                )
             if np.count_nonzero(rough) > _PARTS:
                 rough &= jet.value.width > _UNSEEN * size
             last &= rough & finite
