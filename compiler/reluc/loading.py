@@ -144,8 +144,9 @@ def _open_file(source: Any) -> Opened:
     from reluc_exporters.onnx.read.ports import coarsest_dtype
 
     reading = read_model(load_model(path))
-    names = [port.name for port in reading.ports]
-    net = reading.record or _foreign(reading.graph, coarsest_dtype(reading.ports), names)
+    names, dtype = [port.name for port in reading.ports], coarsest_dtype(reading.ports)
+    # A file converted to another format keeps its record, but runs in the format of its inputs.
+    net = replace(reading.record or _foreign(reading.graph, dtype, names), dtype=dtype)
     return Opened(net, path.name, reading)
 
 

@@ -59,6 +59,11 @@ def test_inspect(tmp_path, capsys):
     assert (everywhere.pieces, everywhere.dead, everywhere.always_on) == (5, 0, 0)
 
 
+def test_a_bound_on_the_pieces_that_no_json_reader_could_hold(tmp_path, capsys):
+    write_chain(tmp_path / "deep.onnx", [([[1.0]], [0.0])] * 1100)
+    assert reported(capsys, 0, "inspect", "deep.onnx")["piece_bound"] == "inf"
+
+
 def test_inspect_counts_the_pieces_that_sampling_sees():
     layers, x = reluc.load("net.onnx").layers, np.linspace(-3, 3, 100001)[:, None]
     signs = np.hstack([forward(layers[:k], x) > 0 for k in (1, 2)])

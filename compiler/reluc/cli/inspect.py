@@ -1,6 +1,8 @@
 """`reluc inspect`."""
 
 import argparse
+import math
+import sys
 from dataclasses import asdict
 
 from reluc.cli.common import Outcome, add_domain, domain_from
@@ -21,7 +23,9 @@ def run(args: argparse.Namespace) -> Outcome:
         "inputs": found.net.graph.inputs,
         "outputs": found.net.graph.outputs,
         "pieces": found.pieces,
-        "piece_bound": found.piece_bound,
+        "piece_bound": math.inf
+        if (found.piece_bound or 0) > sys.float_info.max
+        else found.piece_bound,
         "dead": found.dead,
         "always_on": found.always_on,
         "layers": [asdict(layer) for layer in found.layers],

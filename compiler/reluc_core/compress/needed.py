@@ -14,7 +14,7 @@ _BESIDE = 1e-6
 def neurons_needed(graph: Graph, shape: Polyline) -> int:
     """How many different neurons are the first to switch at some knot of the graph's pieces."""
     inner = np.arange(1, len(shape.knots) - 1)[:: 1 + len(shape.knots) // _MOST_KNOTS]
-    steps = shape.knots[inner[:, None] + [-1, 1]] - shape.knots[inner, None]
+    steps = shape.knots[np.column_stack([inner - 1, inner + 1])] - shape.knots[inner, None]
     x = (shape.knots[inner, None] + _BESIDE * steps).reshape(-1, 1)
     on = np.zeros((len(graph.bias), len(x)), dtype=bool)
     for rows, k, sums, _ in walk(graph, x):
