@@ -1,7 +1,7 @@
 """A target as the corridor fitter sees it: caught between two polylines on one grid."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -82,6 +82,19 @@ class Band:
             np.concatenate([self.high, high]),
             ROUNDING * np.concatenate([doubt, knot_doubt / 2]),
         )
+
+    def thinned(self, block: int) -> "Band":
+        """Of each block of vertices, only its ends and those that stray furthest from its chord."""
+        starts = np.arange(0, len(self.x) - block, block)
+        x, low, high = (
+            row[: len(starts) * block].reshape(-1, block) for row in (self.x, self.low, self.high)
+        )
+        rises = self.values[starts + block] - self.values[starts]
+        chords = (x - x[:, :1]) * (rises / (self.x[starts + block] - x[:, 0]))[:, None]
+        strays = starts + np.argmin(low - chords, axis=1), starts + np.argmax(high - chords, axis=1)
+        kept = np.union1d(np.append(starts, strays), np.arange(len(starts) * block, len(self.x)))
+        rows = ("x", "values", "low", "high", "trough", "crest")
+        return replace(self, **{name: getattr(self, name)[kept] for name in rows})
 
     def _exact_gap(self, shape: Polyline, places: Floats) -> Fraction:
         sides = [self.low] if self.low is self.high else [self.low, self.high]

@@ -21,6 +21,7 @@ _FREE = 2e-4
 _ATTEMPTS = 12
 # Forced points can make the error far larger than f, but not without limit.
 _HOPELESS = 1e9
+_VERTICES_A_PIECE, _LEAST_BLOCK = 500, 12  # a band is thinned to these, if by so much
 _LEAP = math.log(100)  # the most that one step of the search changes the error
 
 
@@ -75,11 +76,8 @@ def _least_error(walls: Walls, pieces: int | None, enough: float, precision: flo
     band = walls.band
     allowed = pieces or 2 * len(band.x)
     size = 1.0 if walls.rules.relative else float(np.abs(band.values).max())
-    if math.isinf(enough):
-        error = likely_error(band.x, band.values, walls.rules, allowed)
-    else:
-        error = enough * (1 - 1 / (allowed + 1)) ** 2
-    short, boldness = 0.0, 2.0
+    error, boldness = _first_guess(walls, allowed, enough, precision)
+    short = 0.0
     while enough > short * (1 + precision) and enough > band.resolution:
         error = max(error, band.resolution)
         most = allowed if short and math.isfinite(enough) else 2 * allowed + 2
@@ -96,8 +94,21 @@ def _least_error(walls: Walls, pieces: int | None, enough: float, precision: flo
             # The error goes as 1 / pieces² if f is smooth; if that falls short, overshoot.
             ratio = (count + (0.5 if short else -0.5)) / allowed
             error *= math.exp(min(max(boldness * math.log(ratio), -_LEAP), _LEAP))
-            boldness *= 2
+            boldness *= 3
     return enough
+
+
+def _first_guess(walls: Walls, pieces: int, enough: float, precision: float) -> tuple[float, float]:
+    """An error to try, and the power of the miss in pieces by which to correct it."""
+    band = walls.band
+    block = len(band.x) // (_VERTICES_A_PIECE * pieces)
+    if block >= _LEAST_BLOCK and not walls.rules.through:
+        # A far shorter band has nearly the same answer, which then takes few steps to confirm.
+        error = _least_error(replace(walls, band=band.thinned(block)), pieces, math.inf, precision)
+        return min(error, enough / (1 + precision)), pieces * precision
+    if math.isinf(enough):
+        return likely_error(band.x, band.values, walls.rules, pieces), 2.0
+    return enough * (1 - 1 / (pieces + 1)) ** 2, 2.0
 
 
 def _best_path(
