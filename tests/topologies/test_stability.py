@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+import reluc
 from reluc_core.arrays import epsilon, largest, rounded
 from reluc_core.domain import WHOLE_LINE, Domain
 from reluc_core.ir.evaluate import evaluate
+from reluc_core.polyline import Polyline
 from reluc_core.proof.promise import tail_rate
 from reluc_core.proof.rounding import rounding_seen
 from reluc_core.topologies.lower import Request, lower
@@ -105,3 +107,17 @@ def test_float16_holds_gentle_slopes_over_a_long_domain():
     shape = chords(np.log, 2000, 60_000, 20, spacing=np.geomspace)
     error, _ = stray(stored(shape, "compact", dtype="float16"), shape, "float16")
     assert error.max() <= 2 * epsilon("float16") * shape.values.max()
+
+
+def test_shallow_spends_a_neuron_on_a_function_that_is_steep_at_both_ends():
+    y = np.linspace(-11, 11, 50)
+    shape = Polyline(rounded(1 / (1 + np.exp(-y)), "float32"), y)
+    graph = stored(shape, "shallow")
+    assert graph.neurons == 51
+    assert np.abs(run(graph, shape.knots) - y).max() <= 1e-5
+
+
+@pytest.mark.parametrize("name", ["gelu", "tanh", "elu"])
+def test_activations_reach_a_fine_tolerance_in_float32_from_few_neurons(name):
+    net = reluc.compile(name, tol=1e-5)
+    assert net.topology == "compact" and net.neurons <= 48

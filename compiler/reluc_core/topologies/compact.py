@@ -8,7 +8,7 @@ bends of both signs, and one makes an odd function out of an even one.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -42,11 +42,15 @@ from reluc_core.topologies.request import Request
 from reluc_core.topologies.symmetry import Symmetry, find_symmetry
 
 # Making room for this many times the bearable noise takes about as many neurons again.
-_DOUBLING_NOISE = 50
-# A plan over the promised count has to round this many times less.
-_BROKEN_PROMISE = 8
+_DOUBLING_NOISE = 25
+# A plan over the promised count has to be this many times cheaper, rounding included;
+_BROKEN_PROMISE = 8.0
+# but where rounding eats into the caller's own slack, the alternative is a missed tolerance.
+_BROKEN_PROMISE_IN_NEED = 1.15
 # From this many knots on, half of them take fewer neurons than all, gates included.
 _SYMMETRY_ALWAYS_PAYS = 128
+# Giving a symmetry up costs 40% more neurons, so it takes this many times the bearable noise.
+_SYMMETRY_NOISE = 100
 # For a relative error, values that span more than this factor are carried without an offset.
 _WIDE_RANGE = 16
 
@@ -126,10 +130,14 @@ class Plan:
 
     @cached_property
     def noise(self) -> float:
-        # A symmetry's half has had its tails taken out, but the output rounds with them in.
-        size = 1.0 if self.request.relative else float(np.abs(self.shape.values).max())
-        floor = bool(self.symmetry) * size * epsilon(self.request.dtype)
-        return self.frame.noise(self._part, self.request) + floor
+        # Terms of alternating sign keep a sum small, so their roundings add only in quadrature.
+        runs = 1 + np.count_nonzero(np.diff(np.sign(self._part.bends[1:-1])))
+        noise = self.frame.noise(self._part, self.request) / math.sqrt(runs)
+        if self.request.relative:
+            return noise + epsilon(self.request.dtype)
+        # The body is rounded on its way through the lanes, and then again with the tails added.
+        size = 2 * np.abs(self.frame.body(self._part)).max() + np.abs(self.shape.values).max()
+        return noise + epsilon(self.request.dtype) * float(size)
 
     def build(self) -> Graph:
         chain = Chain(self.request.dtype)
@@ -236,44 +244,48 @@ def _opening(part: Polyline, blocks: Blocks) -> Floats:
     return opening
 
 
+class _Prices(NamedTuple):
+    """Plans compared in neurons, counting those that their rounding would cost in more pieces."""
+
+    bearable: float
+    promised: float = math.inf
+    penalty: float = 1.0
+
+    def least(self, plan: Plan) -> float:
+        return plan.neurons * (self.penalty if plan.neurons > self.promised else 1)
+
+    def full(self, plan: Plan) -> float:
+        burden = plan.noise / (_DOUBLING_NOISE * self.bearable) if self.bearable else 0.0
+        return self.least(plan) * (1 + burden)
+
+
 def plan_compact(shape: Polyline, request: Request) -> Plan:
-    """The plan of fewest neurons, counting those that its rounding would cost in further pieces."""
-    bearable, promised = bearable_noise(shape, request), _promised(shape)
-    cost = partial(_cost, bearable=bearable, promised=promised)
-    plans = []
+    bearable = bearable_noise(shape, request)
+    in_need = bearable > bearable_noise(shape, replace(request, slack=0))
+    penalty = _BROKEN_PROMISE_IN_NEED if in_need else _BROKEN_PROMISE
+    prices, plans = _Prices(bearable, _promised(shape), penalty), []
     if symmetry := find_symmetry(shape, request):
         plans.append(_fewest(shape, request, symmetry))
-    if not plans or plans[0].noise > bearable or len(shape.knots) < _SYMMETRY_ALWAYS_PAYS:
+    loud = not plans or plans[0].noise > _SYMMETRY_NOISE * bearable
+    if loud or len(shape.knots) < _SYMMETRY_ALWAYS_PAYS:
         whole = _fewest(anchorable(shape, request), request, None)
         for frame in frames(whole.shape, whole.blocks.coarse, request):
             plan = replace(whole, frame=frame)
-            if not plans or _price(plan, promised) < min(map(cost, plans)):
+            if not plans or prices.least(plan) < min(map(prices.full, plans)):
                 plans.append(plan)
             elif frame.centre is None:
                 break  # the later ones have more ramps yet
-    return min(plans, key=cost)
+    return min(plans, key=prices.full)
 
 
 def plan_hinge_sum(shape: Polyline, request: Request) -> Plan:
     """The best plan with a hinge for every knot, all anchored at one centre."""
     shape = anchorable(shape, request)
     blocks = Blocks(np.arange(len(shape.knots)), 0, 0)
-    centred = takewhile(
-        lambda frame: frame.centre is not None, frames(shape, blocks.coarse, request)
-    )
+    options = frames(shape, blocks.coarse, request)
+    centred = takewhile(lambda frame: frame.centre is not None, options)
     plans = (Plan(shape, request, None, blocks, frame) for frame in centred)
-    return min(
-        plans, key=partial(_cost, bearable=bearable_noise(shape, request), promised=math.inf)
-    )
-
-
-def _price(plan: Plan, promised: float) -> int:
-    return plan.neurons * (_BROKEN_PROMISE if plan.neurons > promised else 1)
-
-
-def _cost(plan: Plan, bearable: float, promised: float) -> float:
-    burden = plan.noise / (_DOUBLING_NOISE * bearable) if bearable else 0.0
-    return _price(plan, promised) * (1 + burden)
+    return min(plans, key=_Prices(bearable_noise(shape, request)).full)
 
 
 def _fewest(shape: Polyline, request: Request, symmetry: Symmetry | None) -> Plan:

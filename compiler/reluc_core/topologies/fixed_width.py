@@ -126,11 +126,8 @@ class Cascade(_Narrow):
 
     @property
     def depth(self) -> int:
-        return (
-            1
-            + self._gathered
-            + max(math.ceil((len(self.shape.knots) - 1 - self._idle) / self.hinges), 1)
-        )
+        layers = math.ceil((len(self.shape.knots) - 1 - self._idle) / self.hinges)
+        return 1 + max(layers, 1) + self._gathered
 
     @property
     def neurons(self) -> int:
@@ -211,9 +208,8 @@ class Strip(_Narrow):
 
     @property
     def neurons(self) -> int:
-        leads = sum(
-            1 + bool(blocks.shared) for blocks in self._blocks[: None if self.runs_on else -1]
-        )
+        leading = self._blocks if self.runs_on else self._blocks[:-1]
+        leads = sum(1 + bool(blocks.shared) for blocks in leading)
         return self._lane_neurons + leads + sum(blocks.neurons - 1 for blocks in self._blocks)
 
     def _groups(self, body: Floats) -> Iterator[_Group]:
@@ -275,10 +271,8 @@ class Composed:
     @property
     def noise(self) -> float:
         size = np.abs(self.shape.values)
-        ulp = (
-            epsilon(self.request.dtype) * size.max() / (size.min() if self.request.relative else 1)
-        )
-        return float(ulp * math.sqrt(len(size)))
+        scale = size.max() / size.min() if self.request.relative else size.max()
+        return float(epsilon(self.request.dtype) * scale * math.sqrt(len(size)))
 
     def build(self) -> Graph:
         chain, slopes, values = Chain(self.request.dtype), self.shape.slopes, self.shape.values

@@ -202,7 +202,8 @@ def anchorable(shape: Polyline, request: Request) -> Polyline:
             near = np.array(knots[end], dtype=request.dtype)
             inside = (float(near) - knots[end]) * outward < 0
             extra.append(float(np.nextafter(near, near.dtype.type(outward)) if inside else near))
-    if not extra or not np.isfinite(extra).all():
+    # A format that overflows at the knots, or is coarser than their whole span, is past helping.
+    if not extra or not np.ptp([*extra, *knots[[0, -1]]]) <= 3 * np.ptp(knots):
         return shape
     knots = np.union1d(knots, extra)
     return Polyline(knots, shape(knots), shape.left_slope, shape.right_slope)

@@ -37,11 +37,10 @@ def find_symmetry(shape: Polyline, request: Request) -> Symmetry | None:
     # Two polylines differ most at a knot of one of them.
     offsets = np.append(np.abs(shape.knots - centre), 0)
     right, left = shape(centre + offsets), shape(centre - offsets)
-    size = (
-        np.minimum(np.abs(left), np.abs(right)) if request.relative else np.abs(shape.values).max()
-    )
     if shift_noise(shape, centre, request).max() > bearable_noise(shape, request):
         return None
+    sizes = np.abs([left, right])
+    size = sizes.min(axis=0) if request.relative else sizes.max()
     allowed = size * (FITTING_NOISE if request.dtype == "float64" else _UNSEEN)
     right, left = right - shape.right_slope * offsets, left + shape.left_slope * offsets
     half = Polyline(knots, shape(knots) - shape.right_slope * reach)
