@@ -88,6 +88,10 @@ def test_other_models_are_no_tables():
     net = compiled("gelu", tol=1e-3, dtype="float32")
     assert read_table(build_model(net)) is None
     model = build_model(net, "table")
+    knots = next(tensor for tensor in model.graph.initializer if tensor.name == "knots1")
+    knots.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(knots) + 1j, knots.name))
+    assert read_table(model) is None
+    model = build_model(net, "table")
     next(node for node in model.graph.node if node.op_type == "Sub").op_type = "Add"
     assert read_table(model) is None
 

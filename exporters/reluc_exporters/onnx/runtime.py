@@ -47,7 +47,10 @@ def session(model: Model, *, threads: int | None = None, optimize: bool = True) 
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else os.fspath(model)
     try:
-        loaded = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+        # Its fallback to another provider prints to standard output.
+        loaded = onnxruntime.InferenceSession(
+            source, options, ["CPUExecutionProvider"], enable_fallback=False
+        )
     except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
         return reference_session(model)
     except Exception as error:

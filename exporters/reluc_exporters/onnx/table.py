@@ -21,7 +21,7 @@ _MOST_STEPS = 24
 
 
 def table(nodes: Nodes, lookup: Lookup, dtype: str, x: str) -> str:
-    """The look-up applied to each element of x."""
+    """The look-up on each element of x. `read_table` knows stored files by these very nodes."""
     flat = nodes.reshape(x, -1)
     if dtype != lookup.dtype:
         flat = nodes.cast(flat, lookup.dtype)
@@ -53,9 +53,8 @@ def table(nodes: Nodes, lookup: Lookup, dtype: str, x: str) -> str:
 
 def _cell(nodes: Nodes, lookup: Lookup, inside: str) -> str:
     scaled = nodes.add("Mul", inside, nodes.constant("scale", lookup.scale, lookup.dtype))
-    cell = nodes.add(
-        "Add", nodes.cast(scaled, "int32"), nodes.constant("shift", lookup.shift, "int32")
-    )
+    shift = nodes.constant("shift", lookup.shift, "int32")
+    cell = nodes.add("Add", nodes.cast(scaled, "int32"), shift)
     # NaN becomes an arbitrary integer, and one index out of bounds would fail the whole batch.
     ends = (0, len(lookup.owners) - 1)
     if nodes.opset >= 12:
@@ -93,18 +92,16 @@ def read_table(model: ModelProto) -> "Extracted | None":
     from reluc_core.ir.pieces import Extracted
 
     graph = model.graph
-    operators = {node.op_type for node in graph.node}
     opsets = [entry.version for entry in model.opset_import if not entry.domain]
-    if "GatherElements" not in operators or {len(graph.input), len(graph.output), len(opsets)} != {
-        1
-    }:
+    one_of_each = len(graph.input) == len(graph.output) == len(opsets) == 1
+    if not one_of_each or all(node.op_type != "GatherElements" for node in graph.node):
         return None
-    dtype = {element_type(d): d for d in DTYPES}.get(graph.input[0].type.tensor_type.elem_type)
     try:
+        dtype = {element_type(d): d for d in DTYPES}[graph.input[0].type.tensor_type.elem_type]
         stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-        lookup = _stored_lookup(stored, arithmetic_type(dtype or ""))
+        lookup = _stored_lookup(stored, arithmetic_type(dtype))
         nodes = Nodes("", opsets[0])
-        table(nodes, lookup, dtype or "", graph.input[0].name)
+        table(nodes, lookup, dtype, graph.input[0].name)
     except (KeyError, IndexError, TypeError, ValueError, OverflowError):
         return None
     expected = nodes.finish(graph.output[0].name)
@@ -124,18 +121,19 @@ def read_table(model: ModelProto) -> "Extracted | None":
 
 def _stored_lookup(stored: dict[str, AnyArray], dtype: str) -> Lookup:
     """The table in a model's constants; a Python error if they are not those of one."""
+
+    def flat(name: str, kind: str = dtype) -> AnyArray:
+        return stored[name].astype(kind, casting="no").ravel()
+
     steps = sum(f"stride{k}" in stored for k in range(1, _MOST_STEPS + 1))
-    count = stored["knots1"].size - (2**steps - 1)
-    values, slopes = (
-        stored[name].reshape(2 * count).astype(dtype) for name in ("values1", "slopes1")
-    )
-    kept = (stored["range1"].item(), stored["range2"].item()) if "range1" in stored else None
-    knots, owners = stored["knots1"].ravel()[:count].astype(dtype), stored["owners1"].ravel()
-    if not all(np.isfinite(a).all() for a in (knots, values, slopes, stored["scale1"])):
+    padded, scale = flat("knots1"), flat("scale1")
+    knots = padded[: len(padded) - (2**steps - 1)]
+    values, slopes = (flat(name).reshape(2 * len(knots)) for name in ("values1", "slopes1"))
+    if not all(np.isfinite(a).all() for a in (knots, values, slopes, scale)):
         raise RelucError("the model's table holds a number that is not finite; export it again")
-    return Lookup(
-        knots, values, slopes, stored["scale1"].item(), owners.astype(np.intp), steps, kept
-    )
+    kept = (flat("range1").item(), flat("range2").item()) if "range1" in stored else None
+    owners = flat("owners1", "int32").astype(np.intp)
+    return Lookup(knots, values, slopes, scale.item(), owners, steps, kept)
 
 
 def _meaning(node: NodeProto) -> tuple[object, ...]:
