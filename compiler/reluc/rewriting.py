@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 from onnx import ModelProto
@@ -11,12 +10,14 @@ from reluc.arguments import read_choice, read_tol
 from reluc.files import PathLike, staged
 from reluc.rewrite_options import read_input_box, read_paths, read_ranges, read_selection
 from reluc.rewrite_report import Replaced, Rewritten
+from reluc_core.compose.substitute import Replaced as Part
 from reluc_core.domain import WHOLE_LINE, Box
-from reluc_core.errors import CheckFailed, RelucError
+from reluc_core.errors import RelucError
 from reluc_core.proof.promise import TAIL_ULPS
 from reluc_exporters.onnx.emit import FORMS, OLDEST_OPSET
 from reluc_exporters.onnx.files import load_model
 from reluc_exporters.onnx.rewrite import checks
+from reluc_exporters.onnx.rewrite.chain import build_chain, write_chain
 from reluc_exporters.onnx.rewrite.dense import TYPICAL, Bound, Dense, NotDense, bound_spliced
 from reluc_exporters.onnx.rewrite.expose import inline_functions, unfuse
 from reluc_exporters.onnx.rewrite.feeds import generated_feeds, read_feeds
@@ -25,7 +26,7 @@ from reluc_exporters.onnx.rewrite.plan import Plan, make_plans
 from reluc_exporters.onnx.rewrite.ranges import Ranges
 from reluc_exporters.onnx.rewrite.scope import Names, Scope, opset_of
 from reluc_exporters.onnx.rewrite.splice import splice
-from reluc_exporters.onnx.rewrite.storage import data_files, data_name, write_model
+from reluc_exporters.onnx.rewrite.storage import data_name, write_model
 
 
 def rewrite(
@@ -67,8 +68,8 @@ def rewrite(
     output_tol = None if output_tol is None else read_tol(output_tol, "output_tol")
     selection = read_selection(keep, only, clip or form == "chain")
 
-    model, valid = _open(path, output)
-    data = data_name(output, data_files(model, path) | {path.resolve()})
+    model, valid = _open(path)
+    data = data_name(model, path, output)
     box, limits = read_input_box(domain, model)
     examples = [] if calibration is None else read_feeds(calibration, model.graph, "calibration")
     given = examples if inputs is None else read_feeds(inputs, model.graph, "inputs")
@@ -95,10 +96,8 @@ def rewrite(
     with staged(output) as [draft]:
         write_model(model, path, draft, data)
         if outcome.replaced:
-            if valid and (complaint := checks.checker_complaint(draft)):
-                raise CheckFailed(
-                    f"the rewritten model is invalid ({complaint}); nothing was written"
-                )
+            if valid:
+                checks.require_valid(draft)
             batches = given or generated_feeds(model.graph, limits)
             comparison = checks.compare(path, draft, model.graph, batches, bool(given))
     return Rewritten(
@@ -108,18 +107,14 @@ def rewrite(
         left=tuple(left for plan in plans for left in plan.left),
         bounds=outcome.bounds,
         bound_note=outcome.bound_note,
-        differences=MappingProxyType(comparison.differences),
+        differences=comparison.differences,
         difference_note=comparison.about,
     )
 
 
-def _open(path: Path, output: Path) -> tuple[ModelProto, bool]:
+def _open(path: Path) -> tuple[ModelProto, bool]:
     """The model, without its external weights, and whether it passes ONNX's full check."""
     model = load_model(path, weights=False)
-    if output.resolve() in data_files(model, path):
-        raise RelucError(
-            f"cannot write {output}: it holds the model's weights; choose another name"
-        )
     if complaint := checks.checker_complaint(path):
         checks.require_loadable(path, complaint)
     if not opset_of(model):
@@ -169,16 +164,14 @@ class _Job:
         return _Outcome(replaced, bounds, note)
 
     def chained(self) -> _Outcome:
-        from reluc_exporters.onnx.rewrite.chain import build_chain, write_chain
-
-        dense, plan = self.ranges.dense, self.plans[-1]
+        dense, box, plan = self.ranges.dense, self.ranges.box, self.plans[-1]
         try:
             dense.check_holds(self.plans)
             self._check_nothing_assumed()
             for left in plan.left:
                 if plan.scope.producer[left.tensor] not in dense.tail:
                     raise NotDense(f"{left.function} at {left.tensor!r} stays ({left.reason})")
-            chain = build_chain(dense, plan, self.ranges.box, self.tol, self.output_tol)
+            chain = build_chain(dense, plan, box, self.tol, self.output_tol)
             replaced = _listed(plan)
             write_chain(self.model, dense, plan, chain, self.names)
         except NotDense as reason:
@@ -186,18 +179,8 @@ class _Job:
                 f"the chain form needs a dense network that is all ReLUs, but {reason}; "
                 "use the elementwise form"
             ) from None
-        for k, region in enumerate(replaced):
-            replaced[k] = region = replace(region, error=0.0, rounding=0.0, tail_ulps=0)
-            if part := chain.parts.get(region.tensor):
-                domain = None if self.ranges.box else region.domain
-                replaced[k] = replace(
-                    region,
-                    domain=domain,
-                    pieces=part.pieces,
-                    neurons=part.neurons,
-                    error=part.error,
-                )
-        return _Outcome(tuple(replaced), chain.bounds, _where(chain.box))
+        folded = (_folded(region, chain.parts.get(region.tensor), box) for region in replaced)
+        return _Outcome(tuple(folded), chain.bounds, _where(chain.box))
 
     def _check_boundable(self) -> None:
         dense = self.ranges.dense
@@ -237,6 +220,17 @@ def _listed(plan: Plan) -> list[Replaced]:
             tensor, source, "PRelu", ("PRelu",), WHOLE_LINE, 2, 2, 0.0, 0.0, 0, True
         )
     return [listed[k] for k in sorted(listed)]
+
+
+def _folded(region: Replaced, part: Part | None, box: Box | None) -> Replaced:
+    """The region as a chain holds it: fitted anew, and with its rounding in the model's bound."""
+    region = replace(region, error=0.0, rounding=0.0, tail_ulps=0)
+    if part is None:
+        return region
+    domain = None if box else region.domain
+    return replace(
+        region, domain=domain, pieces=part.pieces, neurons=part.neurons, error=part.error
+    )
 
 
 def _where(box: Box | None) -> str:

@@ -43,6 +43,7 @@ def test_the_originals_data_is_never_overwritten(tmp_path, output):
     expected = external_model(tmp_path / "a.onnx", f"{output}.data")
     shutil.copy(tmp_path / "a.onnx", tmp_path / "backup.onnx")
     report = reluc.rewrite(tmp_path / "a.onnx", tmp_path / output)
+    reluc.rewrite(report.path, report.path)
     assert_all_relu(report.path)
     assert_allclose(run(report.path, x=X), expected, rtol=0, atol=report.bound)
     assert_array_equal(run(tmp_path / "backup.onnx", x=X), expected)

@@ -13,7 +13,7 @@ import onnx
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from reluc_core.arrays import AnyArray
-from reluc_core.errors import RelucError
+from reluc_core.errors import CheckFailed, RelucError
 from reluc_core.progress import task
 from reluc_exporters.check import Trial, judge
 from reluc_exporters.onnx.emit import Fragment
@@ -44,6 +44,11 @@ def checker_complaint(path: Path) -> str | None:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         return " ".join(str(error).split())
     return None
+
+
+def require_valid(draft: Path) -> None:
+    if complaint := checker_complaint(draft):
+        raise CheckFailed(f"the rewritten model is invalid ({complaint}), so nothing was written")
 
 
 def require_loadable(path: Path, complaint: str) -> None:
@@ -91,7 +96,7 @@ def calibrate(
         for feeds in batches:
             seen.append(running.run(feeds))
             progress.done += 1
-    extremes = np.array(seen).reshape(len(batches), -1, 2)
+    extremes: AnyArray = np.array(seen).reshape(len(batches), -1, 2)
     lows, highs = np.fmin.reduce(extremes[..., 0]), np.fmax.reduce(extremes[..., 1])
     return dict(zip(tensors, zip(lows.tolist(), highs.tolist(), strict=True), strict=True))
 

@@ -2,11 +2,10 @@
 
 import itertools
 import os
-from collections.abc import Set
 from pathlib import Path
 from typing import BinaryIO
 
-from google.protobuf.message import EncodeError
+from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, TensorProto
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
@@ -20,21 +19,27 @@ _ALIGNMENT = 2**16
 _ALIGNED_FROM_BYTES = 2**20
 
 
-def data_files(model: ModelProto, path: Path) -> set[Path]:
-    """The external data files of the model read from `path`."""
-    external = filter(uses_external_data, all_tensors(model))
-    locations = {ExternalDataInfo(tensor).location for tensor in external}
-    return {(path.parent / location).resolve() for location in locations}
-
-
-def data_name(output: Path, protected: Set[Path]) -> str:
-    """A name for the output's data file that is none of the protected files.
+def data_name(model: ModelProto, origin: Path, output: Path) -> str:
+    """A name for the output's data file that only an older output's data can already have.
 
     Even a model rewritten in place keeps its old data: a copy of the model may point at it, and
     two files cannot be replaced in one step.
     """
-    names = (f"{output.name}{f'.{k}' if k else ''}.data" for k in itertools.count())
-    return next(name for name in names if (output.parent / name).resolve() not in protected)
+    external = filter(uses_external_data, all_tensors(model))
+    locations = {ExternalDataInfo(tensor).location for tensor in external}
+    data = {(origin.parent / location).resolve() for location in locations}
+    if output.resolve() in data:
+        raise RelucError(
+            f"cannot write {output}: it holds the model's weights; choose another name"
+        )
+    protected = data | {origin.resolve()}
+    replacing = output.exists() and not output.samefile(origin)
+    files = (Path(f"{output}{f'.{k}' if k else ''}.data") for k in itertools.count())
+    return next(
+        file.name
+        for file in files
+        if file.resolve() not in protected and (replacing or not file.exists())
+    )
 
 
 def write_model(model: ModelProto, origin: Path, path: Path, data: str) -> None:
