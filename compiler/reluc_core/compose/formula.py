@@ -57,7 +57,7 @@ class _Composer:
     def _attempt(self, budget: float, tol: float = math.inf) -> tuple[Compiled, float, float]:
         """The network whose fits stay within the budget, its error, and floating point's part."""
         choice = self._job.cheapest(budget)
-        chain, stored = link(self._job, choice, self._dtype)
+        chain, stored = link(self._job, choice, self._dtype, budget)
         graph, floating = chain.stored_as(self._dtype), float(stored[0])
         rounding = math.inf
         if math.isfinite(floating):

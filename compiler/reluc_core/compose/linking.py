@@ -1,27 +1,29 @@
 """Putting chosen replacements together as one chain, and bounding what storing it adds.
 
-The graph is cut wherever no edge skips a layer, and each segment is laid out and bounded by itself.
-A slope enclosed neuron by neuron is many times too wide, and across segments that would multiply;
-the gains of the whole parts carry each segment's rounding to the outputs instead.
+The graph is cut into stages, and each is laid out and bounded by itself. A slope enclosed neuron by
+neuron is many times too wide, and across stages that would multiply; the gains of the whole parts
+carry each stage's rounding to the outputs instead.
 """
 
-from itertools import pairwise
+import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from reluc_core.arrays import Floats, epsilon, rounded
+from reluc_core.arrays import Floats, Indices, epsilon, rounded
 from reluc_core.compose.job import Choice, Job
-from reluc_core.compose.propagate import changed_moves
+from reluc_core.compose.propagate import cell_ranges, changed_moves
 from reluc_core.domain import WHOLE_LINE, Box, Domain
 from reluc_core.ir.build import Affine, Builder, stack
-from reluc_core.ir.graph import Graph, Layer
+from reluc_core.ir.graph import Graph
 from reluc_core.passes.schedule import schedule
 
-# Segments are built for sums that stray twice as far as the fits move them, and this many ulps.
-_ROOM_ULPS = 1024
+# Stages are built for sums that stray twice as far as the fits move them, and this many ulps.
+_ROOM_ULPS, _MOST_ROOM = 1024, 0.01
 _ATTEMPTS = 4
+# Storing may take this share of the budget before neurons are spent on finer stages.
+_BEARABLE_SHARE = 0.25
 
 
 class Linked(NamedTuple):
@@ -29,80 +31,119 @@ class Linked(NamedTuple):
     stored: Floats  # proved: what rounding them adds to each output's bound; may be infinite
 
 
-def link(job: Job, choice: Choice, dtype: str) -> Linked:
+def link(job: Job, choice: Choice, dtype: str, budget: float = math.inf) -> Linked:
     """The job's graph with the replacements in place, as a plain chain that holds on the box."""
-    cuts, drift = _cuts(job.graph), choice.sensitivity.drift
-    sizes = np.nan_to_num(job.ranges.magnitude.max(axis=1), posinf=0)
-    entries = np.concatenate([np.arange(0), *(np.r_[job.units(k)] for k in cuts[1:-1])])
-    room = 2 * drift
-    room[entries] += min(_ROOM_ULPS * epsilon(dtype), 0.01) * sizes[entries]
-    for _ in range(_ATTEMPTS):
-        boxes = [_box(job, layer, room) for layer in cuts[:-1]]
-        segments = [
-            schedule(_segment(job, choice, room, start, end), box)
-            for (start, end), box in zip(pairwise(cuts), boxes, strict=True)
-        ]
-        chain, moves = _joined(segments, boxes, dtype)
-        nudges = np.zeros(len(drift))
-        for layer, move in zip(cuts[1:], moves, strict=True):
-            nudges[job.units(layer)] = move
-        if not np.isfinite(nudges).all():
-            break
-        moved = job.judge(choice.replacements, nudges)
-        if np.all(moved.sensitivity.drift[: -chain.outputs] <= room[: -chain.outputs]):
-            return Linked(chain, np.maximum(moved.bounds - choice.bounds, 0))
-        room = np.maximum(room, 4 * moved.sensitivity.drift)
-    return Linked(chain, np.full(chain.outputs, np.inf))
+    linked = _Stages(job, choice, _between_skips(job.graph)).linked(dtype)
+    if linked.stored.max() > _BEARABLE_SHARE * budget:
+        finer = _Stages(job, choice, _by_depth(job.graph)).linked(dtype)
+        if finer.stored.max() < linked.stored.max() / 2:
+            return finer
+    return linked
 
 
-def _cuts(graph: Graph) -> list[int]:
-    """The layers whose sums hold all that later ones need; -1 stands for the inputs."""
+def _between_skips(graph: Graph) -> Indices:
+    """Each layer's stage, cutting only where no edge skips the cut, which costs no neurons."""
     earliest = np.minimum.accumulate([min(layer.sources) for layer in graph.layers][::-1])[::-1]
     last = len(graph.sizes) - 1
-    return [-1, *(k for k in range(1, last) if earliest[k + 1] > k), last]
+    return np.cumsum([k == last or 0 < k < earliest[k + 1] for k in range(last + 1)])
 
 
-def _box(job: Job, layer: int, room: Floats) -> Box:
-    if layer < 0:
-        return job.box or (WHOLE_LINE,) * job.graph.inputs
-    units = job.units(layer)
-    low, high = job.ranges.low[units].min(axis=1), job.ranges.high[units].max(axis=1)
-    return tuple(map(Domain, (low - room[units]).tolist(), (high + room[units]).tolist()))
+def _by_depth(graph: Graph) -> Indices:
+    """Each layer's stage, such that no layer reads another of its own stage."""
+    depths = [-1]
+    for layer in graph.layers[:-1]:
+        depths.append(1 + max(depths[source] for source in layer.sources))
+    return np.array([*depths[1:], max(0, *depths) + 1])
 
 
-def _segment(job: Job, choice: Choice, room: Floats, start: int, end: int) -> Graph:
-    """The ReLU graph from the sums of one layer, or from the inputs, to the sums of another."""
-    layers = job.graph.layers
-    builder = Builder(job.graph.inputs if start < 0 else job.graph.sizes[start])
-    blocks = {0: builder.input}
-    for k in range(max(start, 0), end):
-        sums = builder.input if k == start else _sums(layers[k], blocks)
-        if k in choice.replacements:
-            inner = {0: builder.layer(sums, "linear")}
-            for step in choice.replacements[k].graph(room[job.units(k)]).layers:
-                inner[len(inner)] = builder.layer(_sums(step, inner), step.activation)
-            blocks[k + 1] = inner[len(inner) - 1]
-        else:
-            blocks[k + 1] = builder.layer(sums, layers[k].activation)
-    return builder.finish(_sums(layers[end], blocks))
+class _Stages:
+    """A stage hands the next one each later unit's sum so far; the outputs are the last stage."""
+
+    def __init__(self, job: Job, choice: Choice, stage_of: Indices) -> None:
+        self._job, self._choice, self._stage_of = job, choice, stage_of
+        graph = job.graph
+        made = np.repeat([0, *stage_of], np.diff(graph.starts))
+        self._made, stage = made, made[graph.inputs :]
+        reads = abs(graph.weight)
+        self._handed = [np.arange(0)]
+        for k in range(1, stage_of[-1] + 1):
+            handed = (stage >= k) & (reads @ (made < k) > 0)
+            handed[np.argmax(stage == k) if k < stage_of[-1] else stage == k] = True
+            self._handed.append(np.flatnonzero(handed))
+
+    def linked(self, dtype: str) -> Linked:
+        job, choice = self._job, self._choice
+        room, handed = 2 * choice.sensitivity.drift, np.unique(np.concatenate(self._handed))
+        sizes = np.nan_to_num(job.ranges.magnitude[handed].max(axis=1), posinf=0)
+        room[handed] += min(_ROOM_ULPS * epsilon(dtype), _MOST_ROOM) * sizes
+        for _ in range(_ATTEMPTS):
+            chain, moves = _joined(*self._scheduled(room), dtype)
+            nudges = np.bincount(np.concatenate(self._handed), np.concatenate(moves), len(room))
+            if not np.isfinite(nudges).all():
+                break
+            moved = job.judge(choice.replacements, nudges)
+            if np.all(moved.sensitivity.drift <= room):
+                return Linked(chain, np.maximum(moved.bounds - choice.bounds, 0))
+            room = np.maximum(room, 4 * moved.sensitivity.drift)
+        return Linked(chain, np.full(chain.outputs, np.inf))
+
+    def _scheduled(self, room: Floats) -> tuple[list[Graph], list[Box]]:
+        """Each stage as a chain, and the box of its inputs."""
+        job, chains = self._job, list[Graph]()
+        boxes = [job.box or (WHOLE_LINE,) * job.graph.inputs]
+        for stage, units in enumerate(self._handed[:-1]):
+            if stage:
+                low, high = job.ranges.low[units].min(axis=1), job.ranges.high[units].max(axis=1)
+                partial = abs(job.graph.weight[units]) @ (self._made >= stage) > 0
+                if partial.any():
+                    so_far = cell_ranges(chains[-1], boxes[-1])[-len(units) :]
+                    low = np.where(partial, so_far.low.min(axis=1), low)
+                    high = np.where(partial, so_far.high.max(axis=1), high)
+                boxes.append(tuple(map(Domain, low - room[units], high + room[units])))
+            chains.append(schedule(self._graph(stage, room), boxes[-1]))
+        return chains, boxes
+
+    def _graph(self, stage: int, room: Floats) -> Graph:
+        graph, given = self._job.graph, self._handed[stage]
+        builder = Builder(len(given) or graph.inputs)
+        blocks = {} if stage else {0: builder.input}
+
+        def sums(units: Indices) -> Affine:
+            known, weight = units[:, None] == given, graph.weight[units]
+            read = [weight[:, graph.starts[k] : graph.starts[k + 1]] for k in blocks]
+            matrix = sparse.hstack([*read, sparse.csr_array(known, dtype=np.float64)], format="csr")
+            values = stack([*blocks.values(), builder.input[: len(given)]])
+            return values.map(matrix, np.where(known.any(axis=1), 0, graph.bias[units]))
+
+        for k in np.flatnonzero(self._stage_of == stage).tolist():
+            units = np.r_[self._job.units(k)]
+            if replacement := self._choice.replacements.get(k):
+                blocks[k + 1] = _inlined(builder, replacement.graph(room[units]), sums(units))
+            else:
+                blocks[k + 1] = builder.layer(sums(units), graph.activations[k])
+        return builder.finish(sums(self._handed[stage + 1]))
 
 
-def _sums(layer: Layer, blocks: dict[int, Affine]) -> Affine:
-    return stack([blocks[source] for source in layer.sources]).map(layer.weight, layer.bias)
+def _inlined(builder: Builder, graph: Graph, inputs: Affine) -> Affine:
+    blocks = [builder.layer(inputs, "linear")]
+    for layer in graph.layers:
+        read = stack([blocks[source] for source in layer.sources])
+        blocks.append(builder.layer(read.map(layer.weight, layer.bias), layer.activation))
+    return blocks[-1]
 
 
-def _joined(segments: list[Graph], boxes: list[Box], dtype: str) -> tuple[Graph, list[Floats]]:
-    """One chain, each segment's output multiplied into the next; and each one's move if stored."""
+def _joined(stages: list[Graph], boxes: list[Box], dtype: str) -> tuple[Graph, list[Floats]]:
+    """One chain, each stage's output multiplied into the next; and each one's move if stored."""
     pairs, moves = [], []
     sizes = np.abs(boxes[0]).max(axis=1)
     weight, bias = sparse.eye_array(len(sizes), format="csr"), np.zeros(len(sizes))
-    for segment, box in zip(segments, boxes, strict=True):
-        own = [(layer.weight, layer.bias) for layer in segment.layers]
+    for stage, box in zip(stages, boxes, strict=True):
+        own = [(layer.weight, layer.bias) for layer in stage.layers]
         weight, bias = own[0][0] @ weight, own[0][0] @ bias + own[0][1]
         pairs += [(weight, bias), *own[1:]]
-        # A segment's output layer is stored only as a factor of the next one's first layer.
-        stored = len(own) - (segment is not segments[-1])
-        move = np.zeros(segment.outputs)
+        # A stage's output layer is stored only as a factor of the next one's first layer.
+        stored = len(own) - (stage is not stages[-1])
+        move = np.zeros(stage.outputs)
         if stored:
             with np.errstate(invalid="ignore"):
                 entry = abs(_stored(weight, dtype) - weight) @ sizes + abs(
@@ -110,8 +151,8 @@ def _joined(segments: list[Graph], boxes: list[Box], dtype: str) -> tuple[Graph,
                 )
             inner = [(_stored(w, dtype), rounded(b, dtype)) for w, b in own[1:stored]]
             changed = Graph.chain([own[0], *inner, *own[stored:]])
-            move, values = changed_moves(segment, changed, box, entry)
-            sizes = values[: -segment.outputs][-own[-1][0].shape[1] :]
+            move, values = changed_moves(stage, changed, box, entry)
+            sizes = values[: -stage.outputs][-own[-1][0].shape[1] :]
         moves.append(move)
         weight, bias = pairs.pop()
     return Graph.chain([*pairs, (weight, bias)]), moves

@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from reluc_core.arrays import Floats
 from reluc_core.compose.cells import stacked
 from reluc_core.compose.fitted import FitMenu, Ladder
 from reluc_core.compose.hypot import HypotMenu
@@ -21,6 +22,10 @@ from reluc_core.proof.interval import Interval
 from reluc_core.targets.expr import Expr, X, call, nodes
 from reluc_core.targets.formula import Formula
 from reluc_core.targets.syntax import formula_text
+
+_STEADY = 2.0**-6
+# Nearer to zero than this, a square is taken about zero, so that equal squares share their fits.
+_OFF_CENTRE = 2.0**-20
 
 
 def plan(expr: Expr, names: tuple[str, ...], box: Box, dtype: str) -> Job:
@@ -103,12 +108,14 @@ class _Planner:
 
         Each square is taken about the middle of its range, so that nothing large cancels.
         """
-        widths = np.maximum(sides.width, 2.0**-40 * sides.magnitude + 2.0**-200)
+        # Scaling up a factor that hardly varies would scale up its rounding too.
+        widths = np.maximum(sides.width, _STEADY * sides.magnitude)
+        widths[widths < np.finfo(self._dtype).tiny] = 1
         u, v = map(Fraction, _short(1 / widths))
         total = Sum()
         for sign in (1, -1):
             middle = Fraction(float(sides.middle @ [float(u), sign * float(v)]))
-            middle *= abs(middle) > 2**-40
+            middle *= abs(middle) > _OFF_CENTRE
             body = X**2 + 2 * float(middle) * X if middle else X**2
             square = Term("part", (left * u + right * (sign * v) - number(middle),), body)
             total += (self._terms.add(square) + number(middle**2)) * (sign / (4 * u * v))
@@ -137,7 +144,7 @@ class _Planner:
         )
 
 
-def _short(values: np.typing.ArrayLike) -> list[float]:
+def _short(values: Floats) -> list[float]:
     """Nearby numbers of a few binary digits, which every format stores exactly."""
     digits, exponents = np.frexp(values)
     return list(np.ldexp(np.round(digits * 32) / 32, exponents).tolist())

@@ -1,5 +1,6 @@
 """Replacing every smooth activation of a graph by ReLUs, with a bound on each output."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -71,7 +72,7 @@ def substitute(
         reserve = _FIRST_RESERVE * output_tol
         for _ in range(_ATTEMPTS):
             try:
-                result = _finished(job, job.cheapest(output_tol - reserve), dtype)
+                result = _finished(job, job.cheapest(output_tol - reserve), dtype, output_tol)
             except TooFine:
                 break
             stored = np.nan_to_num(result.stored, posinf=0)
@@ -107,8 +108,8 @@ def _menus(graph: Graph, ranges: Interval, dtype: str) -> dict[int, FitMenu]:
     return menus
 
 
-def _finished(job: Job, choice: Choice, dtype: str) -> Substituted:
-    chain, stored = link(job, choice, dtype)
+def _finished(job: Job, choice: Choice, dtype: str, budget: float = math.inf) -> Substituted:
+    chain, stored = link(job, choice, dtype, budget)
     parts = tuple(
         Replaced(
             layer,
