@@ -105,6 +105,15 @@ def test_a_range_and_a_side_hold_for_the_file(tmp_path, side, dtype):
     assert side != "below" or excess.max() <= 0
 
 
+@pytest.mark.parametrize(
+    ("formula", "top"), [("min(max(x, 0), 6)", 6), ("min(max(x/2 + 0.6, 0), 1)", 1)]
+)
+def test_a_clamp_keeps_its_range_at_the_cost_of_a_few_ulps(tmp_path, formula, top):
+    net = reluc.compile(formula, (-math.inf, math.inf), tol=1e-3, keep_range=True)
+    _, y = exported(net, WHOLE_LINE, tmp_path)
+    assert y.min() >= 0 and y.max() <= top and net.error < 1e-6 * top
+
+
 @pytest.mark.parametrize("side", [None, "below"])
 def test_a_relative_bound_holds_over_nine_orders_of_magnitude(tmp_path, side):
     net = reluc.compile("exp(x)", (0, 20), tol=1e-2, relative=True, side=side)

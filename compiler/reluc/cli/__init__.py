@@ -31,7 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         args = _parser(words).parse_args(words)
-        with progress_on_terminal():
+        from reluc_core.fit.machine import quick_start
+
+        with quick_start(), progress_on_terminal():
             outcome = args.run(args)
     except RelucError as refusal:
         print(f"reluc: {refusal}", file=sys.stderr)

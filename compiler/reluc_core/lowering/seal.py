@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from reluc_core.arrays import rounded
+from reluc_core.arrays import epsilon, rounded
 from reluc_core.fit.result import Fit
 from reluc_core.ir.graph import Graph, Layer
 from reluc_core.lowering.stray import Sealed, largest_share, measure_running, measure_stray
@@ -55,7 +55,10 @@ def _keep_range(graph: Graph, sealed: Sealed, fit: Fit, dtype: str) -> Sealed:
         over = sealed.reach[1] - high if sealed.reach[1] > high else 0.0
         if not (under or over):
             return _with_retreat(sealed, shape, fit)
-        up, down = up + overshoot * under, down + overshoot * over
+        # A retreat of less than an ulp of the output's bias is lost when that is stored.
+        ulp = epsilon(dtype) * abs(sealed.graph.bias[-1])
+        up += overshoot * max(under, ulp) if under else 0
+        down += overshoot * max(over, ulp) if over else 0
         if math.isinf(up + down):
             break
         scale = 1.0 if rigid else max(1 - (up + down) / (most - least), 0)
