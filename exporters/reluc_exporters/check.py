@@ -44,6 +44,8 @@ def judge(trial: Trial, forward: Forward, dtype: str, label: str) -> float:
     y, of_nan = y[:-1].astype(np.float64), y[-1]
     # An infinite input may give NaN in place of the limit.
     excused = np.isnan(y) & np.isinf(trial.x).any(axis=1, keepdims=True)
+    # Past its domain an unstable network may overflow, and then nothing is asked of it.
+    excused |= np.isinf(trial.low) & (trial.low == -trial.high) & ~trial.reported[:, None]
     wrong = np.argwhere(~((trial.low <= y) & (y <= trial.high) | excused))
     if len(wrong):
         at = tuple(wrong[0])

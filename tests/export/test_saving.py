@@ -172,3 +172,8 @@ def test_a_right_file_passes_at_the_edges_of_its_promise(tmp_path, form, formula
 
 def test_the_deviation_leaves_out_the_ulps_of_a_sloped_tail(tmp_path):
     assert compiled("gelu", tol=1e-3, dtype="float32").save(tmp_path / "f.py").deviation < 1e-5
+
+
+def test_overflow_past_the_domain_does_not_stop_an_unstable_network(tmp_path):
+    net = compiled("exp(x)", (-10, 10), pieces=16, dtype="float16", optimize=False)
+    assert net.save(tmp_path / "f.onnx", "pointwise").deviation <= net.error
