@@ -98,3 +98,9 @@ def test_a_constant_layer_keeps_a_chain_a_chain():
     layers = [Layer([[1.0]], [0], "relu", (0,)), Layer([[0.0]], [3], "linear", (1,))]
     graph = Graph.from_layers(1, layers)
     assert graph.is_chain and graph.layers[1].sources == (1,) and graph(7) == 3
+
+
+def test_networkx_sees_the_units_and_their_weights():
+    digraph = Graph.chain([([[1.0], [-2.0]], [0.5, 0.0]), ([[0.0, 3.0]], [1.0])]).to_networkx()
+    assert sorted(digraph.edges(data="weight")) == [(0, 1, 1.0), (0, 2, -2.0), (2, 3, 3.0)]
+    assert digraph.nodes[1] == {"block": 1, "bias": 0.5}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -169,6 +169,21 @@ class Graph:
         weight = self.weight.copy()
         weight.data = rounded(weight.data, dtype)
         return replace(self, weight=weight, bias=rounded(self.bias, dtype))
+
+    def to_networkx(self) -> Any:
+        """A `networkx.DiGraph` over the values, for questions of order and reachability.
+
+        Each node has its `block`, each unit its `bias` too, and each edge its `weight`.
+        """
+        import networkx
+
+        digraph = networkx.DiGraph()
+        digraph.add_nodes_from((k, {"block": int(block)}) for k, block in enumerate(self.block_of))
+        networkx.set_node_attributes(digraph, dict(enumerate(self.bias, self.inputs)), "bias")
+        rows, columns, entries = _entries(self.weight)
+        edges = zip(columns.tolist(), (rows + self.inputs).tolist(), entries.tolist(), strict=True)
+        digraph.add_weighted_edges_from(edges)
+        return digraph
 
     def __call__(self, x: ArrayLike) -> Floats:
         """Evaluate in float64: elementwise with one input and one output, else on `[..., d]`."""

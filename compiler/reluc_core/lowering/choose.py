@@ -18,7 +18,10 @@ from reluc_core.topologies.lower import TOPOLOGIES
 
 # Each refit leaves this much more room than the last stray took, since the next will differ.
 _ROOM = 1.05
-_MOST_REFITS = 6
+_MOST_REFITS = 8
+_LARGEST_STEP = 0.6
+# Layouts of one function differ in rounding by less than this factor.
+_HOPELESS = 2
 # A fit with under this share of the tolerance has tripled its pieces to make room for rounding.
 _LEAST_SHARE = 0.1
 # A fit this coarse is quick, and shows the size of the function's values.
@@ -120,9 +123,12 @@ def _meet_tolerance(tried: list[Candidate], tol: float, fits: Fits | None) -> Co
         for option in batch:
             waiting.remove(option)
             failed.append(option)
-            left = tol - _ROOM * option.sealed.stray
+            stray = option.sealed.stray
+            # One layout may round far more than the next, so no step stakes much on its stray.
+            left = max(tol - _ROOM * stray, min(option.fit.error, tol) * _LARGEST_STEP)
             refits = sum(other.topology == option.topology for other in failed)
-            if fits and left >= _LEAST_SHARE * tol and refits <= _MOST_REFITS:
+            hopeful = left >= _LEAST_SHARE * tol and stray < _HOPELESS * tol
+            if fits and hopeful and refits <= _MOST_REFITS:
                 waiting += _with_room(fits, option.topology, left)
     closest = min(failed, key=lambda option: option.error)
     if closest.fit.error > tol:
@@ -130,7 +136,7 @@ def _meet_tolerance(tried: list[Candidate], tol: float, fits: Fits | None) -> Co
             f"the fit's own error, {closest.fit.error:.4g}, is over the tolerance {tol:g}; "
             "compile the function itself, so that it can be fitted with more pieces"
         )
-    _refuse_tolerance(closest, tol, min(option.sealed.stray for option in failed))
+    _refuse_tolerance(closest, tol, closest.sealed.stray)
 
 
 def _with_room(fits: Fits, topology: str, tol: float) -> list[Candidate]:
@@ -153,7 +159,8 @@ def _refuse_tolerance(closest: Candidate, tol: float, stray: float) -> NoReturn:
     )
     raise RelucError(
         f"a tolerance of {tol:g} is finer than {wishes.dtype} can deliver here, where rounding "
-        f"alone takes {stray:.2g}; use {' or '.join([*ways, 'a larger tolerance'])}"
+        f"takes {stray:.2g} on top of the fit's error; "
+        f"use {' or '.join([*ways, 'a larger tolerance'])}"
     )
 
 
