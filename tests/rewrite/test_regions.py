@@ -301,3 +301,20 @@ def test_a_chain_deeper_than_pythons_stack(rewritten):
     body = " ".join(f"t{k + 1} = Neg(t{k})" for k in range(1200))
     report = rewritten(parse(f"t0 = Tanh(x) {body} y = Identity(t1200)"))
     assert_within(report, [np.tanh(WIDE)])
+
+
+@pytest.mark.parametrize("form", ["elementwise", "pointwise", "table"])
+def test_a_mask_of_infinities_still_gives_the_limit(rewritten, form):
+    signature = "(float[N] x, bool[N] c) => (float[N] y, float[N] z)"
+    body = "a = Where(c, x, never) y = Sigmoid(a) z = Softplus(a)"
+    report = rewritten(parse(body, signature, never=-np.inf), form=form)
+    masked = np.where(X > 1, WIDE, -np.inf)
+    assert_within(report, [expit(masked), np.logaddexp(0, masked)], x=X, c=X > 1)
+
+
+def test_the_graph_of_an_unknown_operator_is_left_alone(rewritten):
+    inner = "inner(float a) => (float b) { m = Mul(a, two) b = Tanh(m) }"
+    model = parse(f"t = Tanh(x) y = local.Mine<body = {inner}>(t)", two=2)
+    graph = onnx.load(rewritten(model).path).graph
+    assert graph.node[-1] == model.graph.node[-1]
+    assert "two" in {tensor.name for tensor in graph.initializer}

@@ -42,18 +42,19 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
-def _nodes_in(graph: FunctionProto | GraphProto) -> Iterator[NodeProto]:
+def nodes_in(graph: FunctionProto | GraphProto) -> Iterator[NodeProto]:
+    """Its nodes at any depth."""
     for node in graph.node:
         yield node
         for body in subgraphs(node):
-            yield from _nodes_in(body)
+            yield from nodes_in(body)
 
 
 def _levels(model: ModelProto, wanted: Callable[[NodeProto], bool]) -> list[list[_Key]]:
     """The functions to inline, each in a later level than those that it calls."""
     bodies: dict[_Key, list[NodeProto]] = {}
     for function in model.functions:
-        bodies.setdefault((function.domain, function.name), []).extend(_nodes_in(function))
+        bodies.setdefault((function.domain, function.name), []).extend(nodes_in(function))
     calls = {
         key: {(node.domain, node.op_type) for node in body} & bodies.keys()
         for key, body in bodies.items()
@@ -69,7 +70,7 @@ def _levels(model: ModelProto, wanted: Callable[[NodeProto], bool]) -> list[list
 def _fill_defaults(model: ModelProto) -> None:
     """ONNX's inliner ignores the defaults of a function's attributes, so each call states them."""
     defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
-    for node in _nodes_in(model.graph):
+    for node in nodes_in(model.graph):
         given = {attribute.name for attribute in node.attribute}
         for attribute in defaults.get((node.domain, node.op_type, node.overload), ()):
             if attribute.name not in given:

@@ -200,8 +200,7 @@ def _between(graph: Graph, fits: dict[int, Fitted]) -> Graph:
     for layer, fitted in fits.items():
         branches = any(node.op == "where" for node in nodes(fitted.job.expr))
         if branches or fitted.job.domain != WHOLE_LINE:
-            assert fitted.net.fit
-            shape = fitted.net.fit.polyline()
+            shape = fitted.shape
             line = shape.values[0].item() + shape.left_slope * (X - shape.knots[0].item())
             bends = zip(shape.knots.tolist(), shape.bends.tolist(), strict=True)
             activations[layer] = sum((bend * call("relu", X - knot) for knot, bend in bends), line)

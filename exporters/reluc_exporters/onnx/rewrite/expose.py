@@ -51,7 +51,15 @@ def unfuse(model: ModelProto, selection: Selection, names: Names) -> None:
 
 def hidden_activation(node: NodeProto) -> bool:
     """Whether a node that is no function of one value computes a smooth activation inside."""
-    if node.op_type in ("Softmax", "LogSoftmax", "LSTM", "GRU", "RNN", "Attention"):
+    if node.op_type in (
+        "Softmax",
+        "LogSoftmax",
+        "LSTM",
+        "GRU",
+        "RNN",
+        "Attention",
+        "FlexAttention",
+    ):
         return True
     if node.domain != _RUNTIME and not node.domain.startswith(f"{_RUNTIME}."):
         return node.op_type in _GATES

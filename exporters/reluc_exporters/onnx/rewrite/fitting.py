@@ -14,6 +14,7 @@ from reluc_core.errors import RelucError
 from reluc_core.fit.result import Constraints
 from reluc_core.lowering.candidate import Wishes
 from reluc_core.lowering.choose import compile_target
+from reluc_core.polyline import Polyline
 from reluc_core.progress import task
 from reluc_core.proof.asymptotes import asymptote
 from reluc_core.targets.expr import Expr, nodes
@@ -55,9 +56,18 @@ class Fitted:
     rounding: float
     cast: float  # the part of `rounding` that is due to a narrower result
     exact: bool  # whether the function is itself piecewise linear, and only rounding is left
-    sloped: bool  # whether it rises or falls without end
-    span: float  # the height between its knots or, if larger, the slope of a tail
+    shape: Polyline
     lowest: float
+
+    @property
+    def sloped(self) -> bool:
+        return bool(self.shape.left_slope or self.shape.right_slope)
+
+    @property
+    def span(self) -> float:
+        """The height between its knots or, if that is larger, the slope of a tail."""
+        shape = self.shape
+        return max(float(np.ptp(shape.values)), abs(shape.left_slope), abs(shape.right_slope))
 
 
 class Fitter:
@@ -145,8 +155,7 @@ def _compile(job: Job, dtype: str, tol: float) -> Fitted:
         rounding=net.claim.rounding + cast,
         cast=cast,
         exact=net.fit.error <= _EXACT * max(peak, 1),
-        sloped=bool(shape.left_slope or shape.right_slope),
-        span=max(float(np.ptp(shape.values)), abs(shape.left_slope), abs(shape.right_slope)),
+        shape=shape,
         lowest=net.fit.kept_range[0] if net.fit.kept_range else -math.inf,
     )
 

@@ -10,8 +10,10 @@ import numpy as np
 from reluc_core.domain import WHOLE_LINE, Domain
 from reluc_core.progress import task
 from reluc_core.targets.values import evaluate_expr
+from reluc_exporters.onnx.functions import nodes_in, subgraphs
 from reluc_exporters.onnx.operators import is_elementwise
 from reluc_exporters.onnx.rewrite.expose import hidden_activation
+from reluc_exporters.onnx.rewrite.extremes import near_pole
 from reluc_exporters.onnx.rewrite.fitting import Fitted, Fitter, Job, label_of
 from reluc_exporters.onnx.rewrite.regions import (
     MOST_NODES,
@@ -33,14 +35,6 @@ _LONGEST_PART = 6
 # A scale that leaves a function less high than this stays outside the region, where it shrinks
 # the error too. Inside, the tolerance would swallow the function: tanh(x) / 1000 is 0 within 1e-3.
 _LEAST_SPAN = 0.1
-# The operand at which an operator has a pole at zero.
-_POLES = {"Log": 0, "Reciprocal": 0, "Div": 1}
-# Operators whose result can be near zero just because an operand is.
-_PASS_ZERO = {
-    *("Add", "Mul", "Sum", "Sqrt", "ReduceMean", "ReduceSum", "TopK", "Cast", "Identity", "Concat"),
-    *("Expand", "Flatten", "Gather", "GatherElements", "Reshape", "Slice", "Split", "Squeeze"),
-    *("Transpose", "Unsqueeze"),
-}
 _PURE = ("Constant", "If", "IsInf", "IsNaN")
 # On several tensors these are gates and masks, which nobody takes for activations.
 _UNLISTED = ("Mul", "Div", "Where", "Relu")
@@ -90,7 +84,7 @@ class _Planner:
         self._meanings = _meanings(scope, self._stages) if selection.by_meaning else {}
         self._split: set[int] = set()  # nodes of a region that could not be fitted whole
         self._settled: set[int] = set()  # nodes of a stage that has to stay
-        self._near_pole: set[str] = set()
+        self._near_pole = near_pole(scope)
         self._quantised: set[str] = set()
 
     def run(self, plan_body: Callable[[Scope], Plan]) -> Plan:
@@ -114,14 +108,13 @@ class _Planner:
         return plan
 
     def _keep(self, k: int, pointwise: bool) -> None:
-        node, operator = self._scope.nodes[k], self._scope.operators[k]
+        node = self._scope.nodes[k]
         self._plan.kept.add(k)
         self._plan.needed.update(node.input)
-        if operator in _POLES:
-            self._near_pole.add(node.input[_POLES[operator]])
-        elif operator in _PASS_ZERO and not self._near_pole.isdisjoint(node.output):
-            self._near_pole.update(node.input)
-        elif node.op_type == "QuantizeLinear":
+        for body in () if k in self._scope.inner else subgraphs(node):
+            self._plan.needed.update(name for inner in nodes_in(body) for name in inner.input)
+            self._plan.needed.update(value.name for value in body.output)
+        if node.op_type == "QuantizeLinear":
             self._quantised.add(node.input[0])
         elif not pointwise and hidden_activation(node):
             self._leave_node(k, "not a function of one value")

@@ -26,6 +26,8 @@ from reluc_exporters.onnx.rewrite.tensors import (
 )
 
 CASTS = ("Cast", "CastLike")
+# The graphs of any other operator are its own business, and may not see the tensors around it.
+_CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 
 
 class Scalar(NamedTuple):
@@ -65,7 +67,7 @@ class Scope:
                 for body, typed_body in zip(subgraphs(node), subgraphs(typed.node[k]), strict=True)
             ]
             for k, node in enumerate(self.nodes)
-            if any(subgraphs(node))
+            if self.operators[k] in _CONTROL_FLOW
         }
 
     @classmethod

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from reluc_core.arrays import AnyArray
+from reluc_core.arrays import AnyArray, largest
 from reluc_core.progress import task
 from reluc_exporters.check import trial_of
 from reluc_exporters.lookup import lookup_of
 from reluc_exporters.onnx.emit import emit
 from reluc_exporters.onnx.rewrite.checks import check_fragment
+from reluc_exporters.onnx.rewrite.extremes import maybe_infinite
 from reluc_exporters.onnx.rewrite.fitting import Fitted, label_of
 from reluc_exporters.onnx.rewrite.plan import Plan
 from reluc_exporters.onnx.rewrite.regions import Region
@@ -59,7 +60,7 @@ class Parts:
 
 def splice(model: ModelProto, plans: Sequence[Plan], form: str, names: Names) -> None:
     """Edit the model in place. The plans, innermost first, are of no use afterwards."""
-    splicer = _Splicer(model, form, Parts(names), sum(len(plan.replaced) for plan in plans))
+    splicer = _Splicer(model, form, Parts(names), plans)
     with task("splicing"):
         for plan in plans:
             set_nodes(plan.scope.graph, list(splicer.nodes(plan)), plan.needed)
@@ -86,7 +87,10 @@ def retain(items: Any, wanted: Callable[[Any], bool]) -> None:
 
 
 class _Splicer:
-    def __init__(self, model: ModelProto, form: str, parts: Parts, regions: int) -> None:
+    def __init__(self, model: ModelProto, form: str, parts: Parts, plans: Sequence[Plan]) -> None:
+        regions = sum(len(plan.replaced) for plan in plans)
+        # The pointwise form multiplies by no zero, so infinity passes through it as it should.
+        self._infinite = maybe_infinite(plans[-1].scope) if form != "pointwise" else set()
         self._form, self._opset, self.parts = form, opset_of(model), parts
         self._sliced = form == "elementwise" and regions <= _MOST_SLICED_REGIONS
         self._weights_a_region = count_weights(model) / max(regions, 1) if self._sliced else 0
@@ -104,17 +108,32 @@ class _Splicer:
     def _region(self, region: Region, fitted: Fitted) -> list[NodeProto]:
         parts, (source, result) = self.parts, region.types
         working = _ELEMENT_TYPES[fitted.net.dtype]
-        nodes = [parts.node("Cast", region.source, to=working)] if source != working else []
-        nodes += self._network(
-            fitted, self._slices(region), nodes[0].output[0] if nodes else region.source
-        )
+        nodes: list[NodeProto] = []
+
+        def latest() -> str:
+            return nodes[-1].output[0] if nodes else region.source
+
+        if source != working:
+            nodes.append(parts.node("Cast", latest(), to=working))
+        if region.source in self._infinite:
+            nodes.append(self._finite(latest(), fitted))
+        nodes += self._network(fitted, self._slices(region), latest())
         if rank := region.added_rank:
             ones = parts.weight(np.ones((1,) * rank, fitted.net.dtype))
-            nodes.append(parts.node("Mul", nodes[-1].output[0], ones))
+            nodes.append(parts.node("Mul", latest(), ones))
         if result != working:
-            nodes.append(parts.node("Cast", nodes[-1].output[0], to=result))
+            nodes.append(parts.node("Cast", latest(), to=result))
         nodes[-1].output[0] = region.output
         return nodes
+
+    def _finite(self, tensor: str, fitted: Fitted) -> NodeProto:
+        """Stop infinity on a flat tail, where a zero weight would turn it into NaN."""
+        shape, dtype = fitted.shape, fitted.net.dtype
+        far = max(largest(dtype) / 4, *np.abs(shape.knots[[0, -1]]))
+        ends = (-np.inf if shape.left_slope else -far, np.inf if shape.right_slope else far)
+        return self.parts.node(
+            "Clip", tensor, *(self.parts.weight(np.array(e, dtype)) for e in ends)
+        )
 
     def _slices(self, region: Region) -> int:
         shape = region.scope.shapes.get(region.source)
