@@ -31,6 +31,7 @@ def test_any_way_of_calling_gives_the_same_fit(exp):
         (lambda x: 1 / (1 + math.exp(-x)), "sigmoid", LINE),  # overflows far to the left
         (lambda x: np.log(1 + np.exp(x)), "softplus", LINE),
         (lambda x: x if x > 0 else math.expm1(x), "elu", LINE),
+        (lambda x: abs(x - 1.1) - abs(x + 0.3), "abs(x - 1.1) - abs(x + 0.3)", LINE),
         (np.arctan, "atan(x)", LINE),
         (lambda x: np.hypot(1, x) / 3, "sqrt(1 + x^2)/3", LINE),
         (lambda x: np.sin(x) / x, "sin(x)/x", (-9, 9)),
@@ -42,7 +43,7 @@ def test_any_way_of_calling_gives_the_same_fit(exp):
 def test_a_callable_is_fitted_as_its_formula_is(function, formula, domain):
     sampled, proved = (fit_of(target, domain, tol=3e-3) for target in (function, formula))
     assert sampled.pieces == proved.pieces
-    assert sampled.error == pytest.approx(proved.error, rel=1e-3)
+    assert sampled.error == pytest.approx(proved.error, rel=1e-3, abs=1e-11)
     assert seen_error(sampled, proved.target) <= sampled.error + 1e-10
 
 

@@ -79,6 +79,14 @@ def test_a_forced_point_may_be_passed_as_a_tangent():
     assert_allclose([fit.slopes[0], fit.error], [0.5, 1.75**2], rtol=1e-5)
     # Here the tangent is f itself, all the way to infinity.
     assert fit_of("elu", LINE, pieces=2, side="below", through=(1.0,)).error < 0.368
+    fit = fit_of("1.71*elu(x)", (-3, 3), tol=0.24, side="below", through=(1.0,))
+    assert fit(1.0) == pytest.approx(1.71, abs=3e-13)
+
+
+@pytest.mark.parametrize("centre", [0, 1.34, 1000.1])
+def test_symmetry_does_not_move_a_forced_point(centre):
+    fit = fit_of(f"atan(x - {centre})", LINE, tol=0.004, through=(0.3,))
+    assert fit(0.3) == pytest.approx(math.atan(0.3 - centre), abs=1e-14)
 
 
 def test_a_side_is_kept_where_knots_round_coarsely():

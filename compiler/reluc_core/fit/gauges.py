@@ -1,8 +1,7 @@
 """What the grid asks of a target: bounds at points, over cells and along tails."""
 
-import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +10,7 @@ from reluc_core.arrays import Floats
 from reluc_core.domain import Domain
 from reluc_core.fit import refusals
 from reluc_core.fit.band import EPS
+from reluc_core.fit.horizon import find_horizon
 from reluc_core.proof.asymptotes import require_asymptote, tail_gap
 from reluc_core.proof.promise import tail_rate
 from reluc_core.proof.sag import sag
@@ -72,11 +72,6 @@ _ARITHMETIC = 16 * EPS
 _PROBE = 0.4801
 # A kink anywhere in a cell strays at most this many times as far as the probe shows.
 _KINK = 1 / _PROBE
-# Distances out along a tail, 1 to 1e60, at no multiple of a simple period.
-_FAR = 1.07 ** np.arange(2048)
-_SETTLED = 24  # an asymptote must hold over this many of them: five times as far
-_SECANT_ULPS = 32  # the rounding in a slope taken from the last few
-_CONVERGED = 1e-5  # and to this share of f's size: noise hides a slow, sloped tail sooner
 
 
 class Sampler:
@@ -84,7 +79,7 @@ class Sampler:
 
     def __init__(self, target: Sampled) -> None:
         self.target = target
-        self._far = cache(self._follow)
+        self._horizon = cache(partial(find_horizon, target))
 
     def first_grid(self, span: Domain) -> Floats:
         # On a wide domain, what happens usually happens near zero.
@@ -105,11 +100,10 @@ class Sampler:
         return np.maximum(-stray, 0), np.maximum(stray, 0)
 
     def asymptote(self, direction: int) -> Pair:
-        return self._far(direction)[0]
+        return self._horizon(direction)[:2]
 
     def tail_gap(self, direction: int, start: float) -> Pair:
-        gaps = self._far(direction)[1][max(np.searchsorted(_FAR, start) - 1, 0) :]
-        return float(gaps.min(initial=0)), float(gaps.max(initial=0))
+        return self._horizon(direction).gap_beyond(start)
 
     def _finite(self, x: Floats) -> Floats:
         values = self.target(x)
@@ -126,33 +120,3 @@ class Sampler:
         if np.isinf(value) or not around.size or np.ptp(around) > 1e-7 * max(*abs(around[0]), 1):
             raise refusals.not_finite(place, value, reason)
         return float(around[1].mean())
-
-    def _follow(self, direction: int) -> tuple[Pair, Floats]:
-        """The asymptote, and the gap to it at each far point, less what rounding explains."""
-        x = direction * _FAR
-        y = self.target(x)
-        # Functions written with exp overflow long after they have settled.
-        finite = np.flatnonzero(np.isfinite(y))
-        stop = finite[-1] + 1 if len(finite) else 0
-        if stop < 2 * _SETTLED or not np.isfinite(y[stop - 2 * _SETTLED : stop]).all():
-            raise refusals.no_asymptote(self.target.label, direction)
-        x, y = x[:stop], y[:stop]
-        slope = (y[-1] - y[-_SETTLED // 2]) / (x[-1] - x[-_SETTLED // 2])
-        rounding = _SECANT_ULPS * self.target.epsilon
-        if abs(slope * x[-1]) < 1e-3 * abs(y[-1]):
-            slope = 0.0
-        elif math.isclose(plain := float(f"{slope:.6g}"), slope, rel_tol=rounding):
-            slope = plain
-        noise = (rounding if slope else 4 * self.target.epsilon) * np.abs(y)
-        gaps = y - slope * x
-        # How far the gap strays from each point on, with that point's own noise.
-        highest = np.fmax.accumulate((gaps - noise)[::-1])[::-1]
-        lowest = np.fmin.accumulate((gaps + noise)[::-1])[::-1]
-        doubt = (np.maximum(highest - gaps, gaps - lowest).clip(0) + noise)[:-_SETTLED]
-        best = np.nanargmin(doubt)
-        size = max(np.nanmax(np.abs(y[:64])), np.nanmax(np.abs(gaps[: best + 1])))
-        if not doubt[best] <= max(_CONVERGED, 100 * self.target.epsilon) * size:
-            raise refusals.no_asymptote(self.target.label, direction)
-        intercept = float(gaps[best]) if abs(gaps[best]) > 2 * doubt[best] else 0.0
-        gaps = np.nan_to_num(gaps - intercept)
-        return (slope, intercept), gaps - np.clip(gaps, -noise, noise)

@@ -86,7 +86,7 @@ def _least_error(walls: Walls, pieces: int | None, enough: float, precision: flo
             enough = error
         else:
             short = error
-            if error > _HOPELESS * max(size, band.resolution):
+            if math.isinf(enough) and error > _HOPELESS * max(size, band.resolution):
                 raise refusals.impossible(pieces, walls.rules, any(band.tails))
         if short and math.isfinite(enough):
             error = math.sqrt(short) * math.sqrt(enough)
@@ -124,7 +124,7 @@ def _best_path(
         del corridors[int(count > tight)]
         count = min(count, tight)
     for corridor in corridors:
-        if mirror and (twin := mirror.path(corridor, count)):
+        if mirror and (twin := mirror.path(corridor, count)) and walls.is_pinned(twin):
             found = _measured(walls, twin, count, goal)
             if found.error <= min(error * (1 + _FREE) + walls.band.resolution, goal):
                 return found

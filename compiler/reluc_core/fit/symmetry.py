@@ -59,12 +59,12 @@ class Mirror:
             x = np.minimum(x, whole[-1])
         x = np.unique(np.append(x, self.centre))
         slopes = np.nan_to_num([corridor.left[0], corridor.right[0]])
-        walls = [Polyline(whole, wall, *slopes) for wall in (corridor.floor, corridor.ceiling)]
+        walls = corridor.floor, corridor.ceiling
+        low, high = (Polyline(whole, wall, *slopes)(x) for wall in walls)
         level = self._image(x, np.zeros(1))
-        low, high = [self.sign * (wall(2 * self.centre - x) - level) for wall in walls][
-            :: self.sign
-        ]
-        return x, np.maximum(walls[0](x), low), np.minimum(walls[1](x), high)
+        turned = (Polyline(2 * self.centre - whole[::-1], w[::-1], *-slopes[::-1]) for w in walls)
+        floor, ceiling = [self.sign * (wall(x) - level) for wall in turned][:: self.sign]
+        return x, np.maximum(low, floor), np.minimum(high, ceiling)
 
 
 def find_mirror(target: Target, band: Band) -> Mirror | None:

@@ -68,6 +68,13 @@ class Walls:
         shares = (wrong + doubt) / np.interp(x, self.band.x, self._sizes)
         return float(shares.max(where=wrong + doubt > 0, initial=0))
 
+    def is_pinned(self, shape: Polyline) -> bool:
+        """Whether the shape passes through the forced points."""
+        if not self.rules.through:
+            return True
+        (low, high), fitted = self._pinned_range, shape(self.rules.through)
+        return bool((np.maximum(low - fitted, fitted - high) <= self._margin[self._pinned]).all())
+
     @cached_property
     def kept_range(self) -> tuple[float, float]:
         """The levels that the fit stays between: values of f, or limits along its tails."""
@@ -149,7 +156,11 @@ class Walls:
     def _sizes(self) -> Floats:
         """At each vertex, the size of the numbers that a piece there is computed from."""
         sizes = np.abs(self.band.values)
-        return sizes if self.rules.relative else sizes + (np.median(sizes) or sizes.max())
+        if self.rules.relative:
+            return sizes
+        # Vertices crowd where f is small, and a sloped tail has a few where it is huge.
+        typical = float(min(sizes.mean(), np.quantile(sizes, 0.9)) or sizes.max())
+        return sizes + typical
 
     def _end(self, tail: Tail | None, error: float) -> End:
         if tail is None:
