@@ -61,6 +61,7 @@ def test_log_sum_exp_grows_with_the_formula_not_with_the_volume():
         ("(x + y)*sin(2*x + 2*y)", lambda x, y: (x + y) * np.sin(2 * (x + y)), SQUARE, 16),
         ("sin(x)*sin(y)*cos(z)", lambda x, y, z: np.sin(x) * np.sin(y) * np.cos(z), CUBE, 48),
         ("max(sin(x), y^2)", lambda x, y: np.maximum(np.sin(x), y**2), SQUARE, 14),
+        ("(0.3 - x)*max(y, pi)", lambda x, y: (0.3 - x) * np.pi, UNIT, 2),
         ("sin(x)/x + y", lambda x, y: np.sinc(x / np.pi) + y, SQUARE, 6),
         ("tanh(x)*sigmoid(y)", lambda x, y: np.tanh(x) * expit(y), PLANE, 42),
     ],
@@ -104,6 +105,12 @@ def test_a_box_far_from_zero_keeps_its_bound():
     assert worst(net, np.multiply, box) <= net.error <= 1e-4
 
 
+def test_nested_products_and_lengths_are_provable_in_float32():
+    box = {"x": (1, 5), "y": (1, 5), "z": (-3, 2)}
+    net = reluc.compile("(x*y - x)*(y - sqrt((z/y)^2 + z^2))", box, tol=3e-3)
+    assert worst(net, lambda x, y, z: (x * y - x) * (y - np.hypot(z / y, z)), box) <= net.error
+
+
 def test_a_budget_of_neurons_is_kept_and_used():
     net = reluc.compile("x*y", SQUARE, neurons=19)
     assert net.neurons <= 19
@@ -121,6 +128,8 @@ def test_a_budget_of_neurons_is_kept_and_used():
         ("sqrt(x + y)", SQUARE, {}, "has no value at x = "),
         ("log(x + y)", UNIT, {}, r"the part f\(x\) = log\(x\)"),
         ("sign(x)*y", SQUARE, {}, "cannot jump"),
+        ("x + y", dict.fromkeys("xy", (0, 1e5)), {"dtype": "float16"}, "too large for float16"),
+        ("x*y", dict.fromkeys("xy", (0, 1e300)), {"dtype": "float64"}, "overflows float64"),
         ("x*y", PLANE, {}, "infinite range"),
         ("x*y", SQUARE, {"tol": 1e-9}, "use dtype float64"),
         ("max(x, y)", SQUARE, {"tol": None, "neurons": 1}, "smallest network .* has 2"),

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from reluc_core.arrays import Floats, Indices, epsilon
-from reluc_core.compose.menu import Menu, Offer, Replacement, TooFine
+from reluc_core.compose.menu import Menu, Offer, Replacement, TooFine, naming
 from reluc_core.domain import Domain
 from reluc_core.fit.optimal import fit_target
 from reluc_core.fit.result import Constraints, Fit
@@ -64,9 +64,10 @@ class Ladder:
         return self._made(tol=tol)
 
     def _made(self, pieces: int | None = None, tol: float | None = None) -> Fit:
-        fit = fit_target(
-            self.target, self.domain, pieces=pieces, tol=tol, constraints=self.constraints
-        )
+        with naming(self.target.expr, self.domain):
+            fit = fit_target(
+                self.target, self.domain, pieces=pieces, tol=tol, constraints=self.constraints
+            )
         for size in range(fit.pieces, (pieces or fit.pieces) + 1):
             self._fits.setdefault(size, fit)
             self._estimates.pop(size, None)

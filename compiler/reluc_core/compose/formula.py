@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from reluc_core.arrays import largest
 from reluc_core.compiled import Claim, Compiled
-from reluc_core.compose.inputs import check_defined, check_inputs
+from reluc_core.compose.inputs import check_defined, check_ends, check_inputs
 from reluc_core.compose.job import Job
 from reluc_core.compose.linking import link
 from reluc_core.compose.menu import TooFine
@@ -41,6 +41,7 @@ def compile_formula(
 ) -> Compiled:
     """The chain of fewest neurons within `tol` on the box, or of least error from `neurons`."""
     check_inputs(expr, variables)
+    check_ends(variables, box, dtype)
     check_defined(expr, variables, box)
     with task("composing"):
         composer = _Composer(plan(expr, tuple(variables), box, dtype), variables, label, dtype)
@@ -108,7 +109,7 @@ class _Composer:
             try:
                 net, error, _ = self._attempt(budget / stride)
                 better = net.graph.neurons <= neurons and error <= least
-            except TooFine:
+            except RelucError:  # finer than the format or the limit on pieces allows
                 better = False
             if better:
                 best, least, budget = net, error, budget / stride

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reluc_core.arrays import Floats
+from reluc_core.arrays import Floats, largest
 from reluc_core.domain import Box
 from reluc_core.errors import RelucError
 from reluc_core.proof.probes import box_probes
@@ -27,6 +27,13 @@ def check_inputs(expr: Expr, names: Sequence[str]) -> None:
         if name not in used and len(names) > 1:
             way_out = "rename it" if name in ("e", "pi") else f"drop it, or add 0*{name}"
             raise RelucError(f"{name} has a range but is no variable of the formula; {way_out}")
+
+
+def check_ends(names: Sequence[str], box: Box, dtype: str) -> None:
+    """Refuse a range whose ends, or whose width, the format cannot hold."""
+    for name, domain in zip(names, box, strict=True):
+        if any(largest(dtype) / 2 < abs(end) < np.inf for end in domain):
+            raise RelucError(f"the range of {name}, {domain}, is too large for {dtype}; shrink it")
 
 
 def check_defined(expr: Expr, names: Sequence[str], box: Box) -> None:

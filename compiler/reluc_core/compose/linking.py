@@ -17,6 +17,8 @@ from reluc_core.compose.propagate import cell_ranges, changed_moves
 from reluc_core.domain import WHOLE_LINE, Box, Domain
 from reluc_core.ir.build import Affine, Builder, stack
 from reluc_core.ir.graph import Graph
+from reluc_core.passes.fold import fuse
+from reluc_core.passes.merge import merge
 from reluc_core.passes.schedule import schedule
 
 # Stages are built for sums that stray twice as far as the fits move them, and this many ulps.
@@ -62,12 +64,12 @@ class _Stages:
     def __init__(self, job: Job, choice: Choice, stage_of: Indices) -> None:
         self._job, self._choice, self._stage_of = job, choice, stage_of
         graph = job.graph
-        made = np.repeat([0, *stage_of], np.diff(graph.starts))
-        self._made, stage = made, made[graph.inputs :]
-        reads = abs(graph.weight)
+        self._made = np.repeat([0, *stage_of], np.diff(graph.starts))  # each value's stage
+        stage, reads = self._made[graph.inputs :], abs(graph.weight)
         self._handed = [np.arange(0)]
         for k in range(1, stage_of[-1] + 1):
-            handed = (stage >= k) & (reads @ (made < k) > 0)
+            handed = (stage >= k) & (reads @ (self._made < k) > 0)
+            # Every output is handed on, and no stage is left without an input.
             handed[np.argmax(stage == k) if k < stage_of[-1] else stage == k] = True
             self._handed.append(np.flatnonzero(handed))
 
@@ -78,7 +80,8 @@ class _Stages:
         room[handed] += min(_ROOM_ULPS * epsilon(dtype), _MOST_ROOM) * sizes
         for _ in range(_ATTEMPTS):
             chain, moves = _joined(*self._scheduled(room), dtype)
-            nudges = np.bincount(np.concatenate(self._handed), np.concatenate(moves), len(room))
+            nudges = np.zeros(len(room))
+            np.add.at(nudges, np.concatenate(self._handed), np.concatenate(moves))
             if not np.isfinite(nudges).all():
                 break
             moved = job.judge(choice.replacements, nudges)
@@ -100,7 +103,7 @@ class _Stages:
                     low = np.where(partial, so_far.low.min(axis=1), low)
                     high = np.where(partial, so_far.high.max(axis=1), high)
                 boxes.append(tuple(map(Domain, low - room[units], high + room[units])))
-            chains.append(schedule(self._graph(stage, room), boxes[-1]))
+            chains.append(schedule(merge(fuse(self._graph(stage, room))), boxes[-1]))
         return chains, boxes
 
     def _graph(self, stage: int, room: Floats) -> Graph:

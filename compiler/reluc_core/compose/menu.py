@@ -1,16 +1,31 @@
 """The ways to replace one layer by ReLUs, and what each costs in neurons and in error."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from reluc_core.arrays import Floats, Indices
+from reluc_core.domain import Domain
 from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
 from reluc_core.proof.interval import Interval
+from reluc_core.targets.expr import Expr
+from reluc_core.targets.syntax import formula_text
 
 
 class TooFine(RelucError):
     """A part would have to be closer than its number format can show."""
+
+
+@contextmanager
+def naming(body: Expr, domain: Domain) -> Iterator[None]:
+    """Say which part a refusal is about, since its x is none of the user's variables."""
+    try:
+        yield
+    except RelucError as error:
+        part = f"f(x) = {formula_text(body)} for x in {domain}"
+        raise RelucError(f"the part {part} cannot be fitted: {error}") from None
 
 
 class Offer(NamedTuple):

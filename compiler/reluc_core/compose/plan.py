@@ -10,7 +10,7 @@ from reluc_core.compose.fitted import FitMenu, Ladder
 from reluc_core.compose.hypot import HypotMenu
 from reluc_core.compose.job import Job
 from reluc_core.compose.menu import Menu
-from reluc_core.compose.spans import Spans, naming
+from reluc_core.compose.spans import Spans
 from reluc_core.compose.split import Splitter
 from reluc_core.compose.terms import Sum, Term, number
 from reluc_core.domain import Box, Domain
@@ -31,7 +31,10 @@ _OFF_CENTRE = 2.0**-20
 def plan(expr: Expr, names: tuple[str, ...], box: Box, dtype: str) -> Job:
     """What there is to fit. A part that cannot be fitted is refused here, before any search."""
     try:
-        return _Planner(names, box, dtype).job(expr)
+        with np.errstate(all="ignore"):
+            return _Planner(names, box, dtype).job(expr)
+    except OverflowError:
+        raise RelucError("the formula overflows float64 on the box; shrink the box") from None
     except RelucError:
         _blame_divisor(expr, names, box, dtype)
         raise
@@ -129,8 +132,7 @@ class _Planner:
         ladder = Ladder(Formula(part.body), domain, self._dtype)
         ladder = self._ladders.setdefault((part.body, domain), ladder)
         menu = FitMenu(ladder, Interval([domain.low], [domain.high]), stray)
-        with naming(part.body, domain):
-            menu.rough()
+        menu.rough()  # refuses a pole or a jump
         return self._layer([argument], part.body, menu)
 
     def _bounded(self, values: Interval) -> Interval:

@@ -1,8 +1,6 @@
 """The values that a split formula's sums take: on each cell of the box, and over all of it."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from fractions import Fraction
 from functools import cache
 
@@ -10,17 +8,16 @@ import numpy as np
 
 from reluc_core.arrays import Floats, epsilon
 from reluc_core.compose.cells import Cells
+from reluc_core.compose.menu import naming
 from reluc_core.compose.split import Splitter
 from reluc_core.compose.terms import Sum, Term
 from reluc_core.domain import Box, Domain
-from reluc_core.errors import RelucError
 from reluc_core.proof.enclose import enclose
 from reluc_core.proof.interval import Interval
 from reluc_core.proof.probes import box_probes
 from reluc_core.proof.range import value_range
 from reluc_core.targets.expr import Expr, X
 from reluc_core.targets.formula import Formula
-from reluc_core.targets.syntax import formula_text
 
 # With more inputs than this, a grid is too coarse to tell cells apart and only takes time.
 _MOST_DIVIDED_INPUTS = 5
@@ -127,18 +124,6 @@ class Spans:
                 values = Interval(*value_range(Formula(part.body), domain))
             self._limits[part] = values + Interval(-stray, stray)
         return self._limits[part]
-
-
-@contextmanager
-def naming(body: Expr, domain: Domain) -> Iterator[None]:
-    """Say which part a refusal is about, since its x is none of the formula's variables."""
-    try:
-        yield
-    except RelucError as error:
-        raise RelucError(
-            f"on this box the formula has the part f(x) = {formula_text(body)} for x in {domain}, "
-            f"where {error}"
-        ) from None
 
 
 def _about(value: Fraction) -> Interval:

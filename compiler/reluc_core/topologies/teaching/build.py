@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from reluc_core.compiled import Compiled
-from reluc_core.compose.inputs import check_inputs
+from reluc_core.compose.inputs import check_ends, check_inputs
 from reluc_core.domain import Box
 from reluc_core.errors import RelucError
 from reluc_core.progress import task
@@ -37,6 +37,7 @@ def compile_teaching(
             raise RelucError(f"{name}={given[name]} does not apply to {topology}; drop it")
     if isinstance(target, Expr):
         check_inputs(target, variables)
+    check_ends(variables, box, dtype)
     lesson = Lesson(topology, target, tuple(variables), box, label, dtype, tol, pieces, neurons)
     with task(f"building {topology}"):
         if topology == "bumps":

@@ -36,12 +36,11 @@ class Lesson:
     def ends(self) -> tuple[Floats, Floats]:
         """The box's lowest and highest corner, for a mean over it."""
         low, high = np.array(self.box).T
-        with np.errstate(over="ignore"):
-            if not np.isfinite(high - low).all():
-                raise RelucError(
-                    f"{self.topology} bounds a mean error here, which an infinite range does not "
-                    "have; give finite ends, or use topology auto"
-                )
+        if not all(domain.finite for domain in self.box):
+            raise RelucError(
+                f"{self.topology} bounds a mean error, which an infinite range does not have; "
+                "give finite ends, or use topology auto"
+            )
         return low, high
 
     def values(self, points: Floats) -> Floats:
