@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from reluc.gaps import Gap, misses
+from reluc.verifying.gaps import Gap, misses
 from reluc_core.arrays import Floats, rounded
 from reluc_core.domain import Box, Domain
 from reluc_core.ir.pieces import Extracted

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from reluc.arguments import read_tol
-from reluc.comparing import Comparison, compare
-from reluc.gaps import Gap
-from reluc.question import Question, pose
-from reluc.running import Run, Trial
-from reluc.verdict import Point, Status, Verdict
+from reluc.verifying.comparing import Comparison, compare
+from reluc.verifying.gaps import Gap
+from reluc.verifying.question import Question, pose
+from reluc.verifying.running import Run, Trial
+from reluc.verifying.verdict import Point, Status, Verdict
 from reluc_core.errors import RelucError
 from reluc_core.progress import task
 

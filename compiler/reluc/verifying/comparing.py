@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reluc import gaps
-from reluc.gaps import Gap
 from reluc.loading import Opened, as_target
-from reluc.question import Question
+from reluc.verifying import gaps
+from reluc.verifying.gaps import Gap
+from reluc.verifying.question import Question
 from reluc_core.arrays import Floats
 from reluc_core.errors import RelucError
 from reluc_core.ir.evaluate import evaluate
@@ -138,7 +138,7 @@ def _on_a_box(question: Question, seconds: float) -> Comparison:
 
 def _averaged(question: Question, largest: Comparison) -> Comparison:
     """The same comparison in a mean norm: proved for one input and a formula, else sampled."""
-    from reluc.averages import enclosed_mean, even_samples, sampled_mean
+    from reluc.verifying.averages import enclosed_mean, even_samples, sampled_mean
 
     power, target = question.power, question.reference
     if not np.isfinite(question.box).all():

@@ -8,10 +8,10 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from reluc.comparing import STORED_SHARE, Comparison
-from reluc.gaps import misses
 from reluc.loading import Opened
-from reluc.question import Question
+from reluc.verifying.comparing import STORED_SHARE, Comparison
+from reluc.verifying.gaps import misses
+from reluc.verifying.question import Question
 from reluc_core.arrays import AnyArray, Floats, largest
 from reluc_core.domain import Domain
 from reluc_core.ir.evaluate import evaluate
