@@ -8,8 +8,8 @@ from onnx import ModelProto
 
 from reluc.arguments import read_choice, read_tol
 from reluc.files import PathLike, staged
-from reluc.rewrite_options import read_input_box, read_paths, read_ranges, read_selection
-from reluc.rewrite_report import Replaced, Rewritten
+from reluc.rewriting.options import read_input_box, read_paths, read_ranges, read_selection
+from reluc.rewriting.report import Replaced, Rewritten
 from reluc_core.compose.substitute import Replaced as Part
 from reluc_core.domain import WHOLE_LINE, Box
 from reluc_core.errors import RelucError
