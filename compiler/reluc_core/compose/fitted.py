@@ -29,6 +29,7 @@ from reluc_core.topologies.lower import Request, lower, neuron_count
 from reluc_core.topologies.sawtooth import is_parabola
 
 _ROUGH_PIECES = 16
+_NARROWEST = 2.0**-30
 # A fit within this many ulps is exact: the activation is piecewise linear itself.
 _EXACT_ULPS = 256
 # Estimates are trusted to this factor in pieces from a real fit, and sizes are offered that far.
@@ -38,6 +39,12 @@ _FINE_STEP, _COARSE_STEP = 1.03, 1.15
 # A topology may let rounding take this share of a fit's error before it spends neurons on less.
 _ROUNDING_SHARE = 0.02
 _WIDE_LAYER, _DISTINCT_ENDS = 64, 16
+
+
+def fittable(low: float, high: float) -> Domain:
+    """The range as a domain, widened if it is too narrow for float64 to put knots in."""
+    room = _NARROWEST * (max(-low, high) or 1.0)
+    return Domain(low - room, high + room) if high - low < room else Domain(low, high)
 
 
 @dataclass(eq=False)
@@ -210,7 +217,7 @@ class Fitted(Replacement):
         slopes = Interval(low, high) * Interval(1 - 2**-40, 1 + 2**-40)
         return slopes.hull(Interval.of(0.0)).where(past, slopes)
 
-    def graph(self, drift: Floats) -> Graph:
+    def graph(self, drift: Floats, folded: bool) -> Graph:
         if self.menu.ladder.constraints.keep_range:
             return _side_by_side([self.menu.ladder.sealed(fit).graph for fit in self.fits])
         graphs: dict[int, Graph] = {}
@@ -221,11 +228,11 @@ class Fitted(Replacement):
             for first, last in np.unique(spans, axis=0):
                 alike = (spans == (first, last)).all(axis=1)
                 seen = Domain(reach.low[alike].min(), reach.high[alike].max())
-                lowered = self._lowered(_between(shape, first, last, seen), fit, seen)
+                lowered = self._lowered(_between(shape, first, last, seen), fit, seen, folded)
                 graphs.update(dict.fromkeys(units[alike].tolist(), lowered))
         return _side_by_side([graphs[unit] for unit in sorted(graphs)])
 
-    def _lowered(self, shape: Polyline, fit: Fit, seen: Domain) -> Graph:
+    def _lowered(self, shape: Polyline, fit: Fit, seen: Domain, folded: bool) -> Graph:
         """The smallest graph for the shape, less what never switches for the sums that it sees."""
         ladder = self.menu.ladder
         counts, graphs = ladder.counts(shape, fit), []
@@ -233,9 +240,11 @@ class Fitted(Replacement):
             if count <= min(counts.values()) + 2:
                 drawn = shape if topology == "sawtooth" else _stretched(shape, seen)
                 graph = lower(drawn, topology, ladder.request(fit)).graph
-                graphs.append(prune(fold(graph, (seen,)), (seen,)) if seen.finite else graph)
-        # Each layer is likely to take one more neuron, to carry what skips it.
-        return min(graphs, key=lambda graph: graph.neurons + graph.depth)
+                if seen.finite:
+                    graph = prune(fold(graph, (seen,)) if folded else graph, (seen,))
+                graphs.append(graph)
+        # Each folded layer is likely to take one more neuron, to carry what skips it.
+        return min(graphs, key=lambda graph: graph.neurons + folded * graph.depth)
 
 
 def _least(values: Floats, first: Indices, last: Indices) -> Floats:

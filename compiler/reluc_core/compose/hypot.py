@@ -61,7 +61,7 @@ class _Polygon(Replacement):
     def slopes(self, sums: Interval) -> Interval:
         return Interval(-self._stretch, self._stretch)
 
-    def graph(self, drift: Floats) -> Graph:
+    def graph(self, drift: Floats, folded: bool) -> Graph:
         builder, ranges = Builder(2), self._menu.sides
         signs = np.where(ranges.low >= 0, 1.0, np.where(ranges.high <= 0, -1.0, 0.0))
         point = _mirrored(builder, builder.input, signs)

@@ -24,7 +24,7 @@ from reluc_core.passes.schedule import schedule
 # Stages are built for sums that stray twice as far as the fits move them, and this many ulps.
 _ROOM_ULPS, _MOST_ROOM = 1024, 0.01
 _ATTEMPTS = 4
-# Storing may take this share of the budget before neurons are spent on finer stages.
+# Storing may take this share of the budget before neurons are spent to make it less.
 _BEARABLE_SHARE = 0.25
 
 
@@ -35,12 +35,13 @@ class Linked(NamedTuple):
 
 def link(job: Job, choice: Choice, dtype: str, budget: float = math.inf) -> Linked:
     """The job's graph with the replacements in place, as a plain chain that holds on the box."""
-    linked = _Stages(job, choice, _between_skips(job.graph)).linked(dtype)
-    if linked.stored.max() > _BEARABLE_SHARE * budget:
-        finer = _Stages(job, choice, _by_depth(job.graph)).linked(dtype)
-        if finer.stored.max() < linked.stored.max() / 2:
-            return finer
-    return linked
+    best = _Stages(job, choice, _between_skips(job.graph), folded=True).linked(dtype)
+    # Parts that keep their own carrying neurons, and then finer stages, cost more but round less.
+    for stages in (_between_skips, _by_depth):
+        if best.stored.max() > _BEARABLE_SHARE * budget:
+            safer = _Stages(job, choice, stages(job.graph), folded=False).linked(dtype)
+            best = safer if safer.stored.max() < best.stored.max() / 2 else best
+    return best
 
 
 def _between_skips(graph: Graph) -> Indices:
@@ -61,8 +62,8 @@ def _by_depth(graph: Graph) -> Indices:
 class _Stages:
     """A stage hands the next one each later unit's sum so far; the outputs are the last stage."""
 
-    def __init__(self, job: Job, choice: Choice, stage_of: Indices) -> None:
-        self._job, self._choice, self._stage_of = job, choice, stage_of
+    def __init__(self, job: Job, choice: Choice, stage_of: Indices, folded: bool) -> None:
+        self._job, self._choice, self._stage_of, self._folded = job, choice, stage_of, folded
         graph = job.graph
         self._made = np.repeat([0, *stage_of], np.diff(graph.starts))  # each value's stage
         stage, reads = self._made[graph.inputs :], abs(graph.weight)
@@ -121,7 +122,8 @@ class _Stages:
         for k in np.flatnonzero(self._stage_of == stage).tolist():
             units = np.r_[self._job.units(k)]
             if replacement := self._choice.replacements.get(k):
-                blocks[k + 1] = _inlined(builder, replacement.graph(room[units]), sums(units))
+                part = replacement.graph(room[units], self._folded)
+                blocks[k + 1] = _inlined(builder, part, sums(units))
             else:
                 blocks[k + 1] = builder.layer(sums(units), graph.activations[k])
         return builder.finish(sums(self._handed[stage + 1]))

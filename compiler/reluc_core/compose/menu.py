@@ -48,8 +48,11 @@ class Replacement(ABC):
         """Bounds on the slopes of the replacements, on sums `[units, cells]`."""
 
     @abstractmethod
-    def graph(self, drift: Floats) -> Graph:
-        """The ReLUs, from the layer's sums to its values, for sums up to `drift` out of range."""
+    def graph(self, drift: Floats, folded: bool) -> Graph:
+        """The ReLUs, from the layer's sums to its values, for sums up to `drift` out of range.
+
+        If `folded`, neurons that are always on become skip edges, which parts can then share.
+        """
 
 
 class Menu(ABC):

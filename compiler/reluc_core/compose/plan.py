@@ -23,6 +23,8 @@ from reluc_core.targets.expr import Expr, X, call, nodes
 from reluc_core.targets.formula import Formula
 from reluc_core.targets.syntax import formula_text
 
+# A factor counts as varying by at least this share of its size; scaling up a steadier one would
+# scale up its rounding too.
 _STEADY = 2.0**-6
 # Nearer to zero than this, a square is taken about zero, so that equal squares share their fits.
 _OFF_CENTRE = 2.0**-20
@@ -111,7 +113,6 @@ class _Planner:
 
         Each square is taken about the middle of its range, so that nothing large cancels.
         """
-        # Scaling up a factor that hardly varies would scale up its rounding too.
         widths = np.maximum(sides.width, _STEADY * sides.magnitude)
         widths[widths < np.finfo(self._dtype).tiny] = 1
         u, v = map(Fraction, _short(1 / widths))

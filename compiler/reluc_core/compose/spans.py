@@ -8,6 +8,7 @@ import numpy as np
 
 from reluc_core.arrays import Floats, epsilon
 from reluc_core.compose.cells import Cells
+from reluc_core.compose.fitted import fittable
 from reluc_core.compose.menu import naming
 from reluc_core.compose.split import Splitter
 from reluc_core.compose.terms import Sum, Term
@@ -26,15 +27,15 @@ _CELLS = 1024
 _LOOSE = 0.01
 _MOST_HALVINGS = 24
 _MOST_CELLS = 4096
-# An argument that hardly varies still gets a domain that float64 can put knots in.
-_NARROWEST = 2.0**-30
+# A sum that hardly varies is not refined for the sake of its own rounding.
+_NOISE = 2.0**-30
 
 
 class Spans:
     """Ranges hold wherever the formula is defined."""
 
     def __init__(self, splitter: Splitter, box: Box) -> None:
-        self._terms, self._condensed = splitter.terms, cache(splitter.condensed)
+        self._terms, self.condensed = splitter.terms, cache(splitter.condensed)
         self._whole = Cells.grid(box, 1)
         self._grid = Cells.grid(box, _CELLS if len(box) <= _MOST_DIVIDED_INPUTS else 1)
         points = box_probes(box, "float64", _CELLS).T
@@ -43,9 +44,6 @@ class Spans:
         self._at_points: dict[int, Interval] = {}
         self._limits: dict[Term, Interval] = {}
         self._domains: dict[Term, tuple[Domain, float]] = {}
-
-    def condensed(self, total: Sum) -> Sum:
-        return self._condensed(total)
 
     def on_cells(self, total: Sum) -> Interval:
         return self._sum(total, self._grid, self._on_grid)
@@ -63,7 +61,7 @@ class Spans:
         least, most = np.fmin.reduce(seen), np.fmax.reduce(seen)
         cells, values = self._grid, self.on_cells(total)
         for _ in range(_MOST_HALVINGS if np.isfinite(self._whole.sides.width).all() else 0):
-            margin = _LOOSE * (most - least) + _NARROWEST * max(-least, most)
+            margin = _LOOSE * (most - least) + _NOISE * max(-least, most)
             loose = (values.low < least - margin) | (values.high > most + margin)
             loose |= ~enclose(body, {"x": values}).bounded
             if not 0 < 2 * loose.sum() <= _MOST_CELLS:
@@ -82,10 +80,7 @@ class Spans:
         """
         if part not in self._domains:
             span, seen = self.overall(part.arguments[0], part.body), self.sampled(part.arguments[0])
-            low, high = float(span.low), float(span.high)
-            room = _NARROWEST * (max(-low, high) or 1.0)
-            if high - low < room:
-                low, high = low - room, high + room
+            low, high = fittable(float(span.low), float(span.high))
             # The points that rounding cannot have carried past the edge.
             inner = np.clip([seen.high.min(), seen.low.max()], low, high)
             start, before = _edge(part.body, low, float(inner[0]))
@@ -94,7 +89,7 @@ class Spans:
         return self._domains[part]
 
     def _sum(self, total: Sum, cells: Cells, known: dict[int, Interval]) -> Interval:
-        total = self._condensed(total)
+        total = self.condensed(total)
         result = _about(total.offset).broadcast((len(cells),))
         for k, (index, weight) in enumerate(total.weights):
             if index not in known:

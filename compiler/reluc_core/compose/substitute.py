@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc_core.arrays import Floats
-from reluc_core.compose.fitted import FitMenu, Fitted, Ladder
+from reluc_core.compose.fitted import FitMenu, Fitted, Ladder, fittable
 from reluc_core.compose.job import Choice, Job
 from reluc_core.compose.linking import link
 from reluc_core.compose.menu import TooFine
@@ -25,7 +25,6 @@ from reluc_core.targets.formula import Formula
 _FIRST_RESERVE = 0.01
 _MARGIN = 1.25
 _ATTEMPTS = 4
-_NARROWEST = 2.0**-20
 
 
 class Replaced(NamedTuple):
@@ -95,10 +94,7 @@ def _menus(graph: Graph, ranges: Interval, dtype: str) -> dict[int, FitMenu]:
         if isinstance(activation, Expr):
             sums = ranges[slice(*(graph.starts[k + 1 : k + 3] - graph.inputs))]
             sums = Interval(sums.low.min(axis=1), sums.high.max(axis=1))
-            low, high = float(sums.low.min()), float(sums.high.max())
-            domain = Domain(
-                low, max(high, low + _NARROWEST * max(1, abs(low))) if low > -np.inf else high
-            )
+            domain = fittable(float(sums.low.min()), float(sums.high.max()))
             # What goes straight to an output, such as a probability, has to keep its range.
             constraints = Constraints(keep_range=k + 1 in graph.block_of[passed_on])
             key = activation, domain, constraints
