@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import MODELS, RELUC, Row, duration, process, seconds
 
 import reluc
+from harness import MODELS, RELUC, Row, duration, process, seconds
 
 TRAINED = MODELS / "scalar_relu_1-64-64-1_sinexp_legacy.onnx"
 SMALL = {
