@@ -12,11 +12,12 @@ import numpy as np
 from scipy import sparse
 
 from reluc_core.arrays import Floats, Indices, epsilon
-from reluc_core.compose.menu import Menu, Offer, Replacement, TooFine, naming
+from reluc_core.compose.menu import Built, Menu, Offer, Replacement, TooFine, naming
 from reluc_core.domain import Domain
 from reluc_core.fit.optimal import fit_target
 from reluc_core.fit.result import Constraints, Fit
 from reluc_core.ir.graph import Activation, Graph
+from reluc_core.ir.pieces import extract, gap
 from reluc_core.limits import MAX_PIECES
 from reluc_core.lowering.candidate import Candidate, Wishes
 from reluc_core.lowering.stray import Sealed
@@ -185,7 +186,6 @@ class Fitted(Replacement):
         self.errors = np.array([fit.error for fit in fits]) + menu.stray
         if menu.ladder.constraints.keep_range:
             self.errors += [menu.ladder.sealed(fit).stray for fit in fits]
-        self.size = max(float(np.abs(fit.values).max()) for fit in self._groups)
 
     @cached_property
     def _groups(self) -> dict[Fit, Indices]:
@@ -217,9 +217,11 @@ class Fitted(Replacement):
         slopes = Interval(low, high) * Interval(1 - 2**-40, 1 + 2**-40)
         return slopes.hull(Interval.of(0.0)).where(past, slopes)
 
-    def graph(self, drift: Floats, folded: bool) -> Graph:
+    def build(self, drift: Floats, folded: bool) -> Built:
+        strays = np.zeros(len(self.fits))
         if self.menu.ladder.constraints.keep_range:
-            return _side_by_side([self.menu.ladder.sealed(fit).graph for fit in self.fits])
+            sealed = [self.menu.ladder.sealed(fit) for fit in self.fits]
+            return Built(_side_by_side([each.graph for each in sealed]), strays)
         graphs: dict[int, Graph] = {}
         for fit, units in self._groups.items():
             shape = fit.polyline()
@@ -228,23 +230,35 @@ class Fitted(Replacement):
             for first, last in np.unique(spans, axis=0):
                 alike = (spans == (first, last)).all(axis=1)
                 seen = Domain(reach.low[alike].min(), reach.high[alike].max())
-                lowered = self._lowered(_between(shape, first, last, seen), fit, seen, folded)
-                graphs.update(dict.fromkeys(units[alike].tolist(), lowered))
-        return _side_by_side([graphs[unit] for unit in sorted(graphs)])
+                cut = _between(shape, first, last, seen)
+                graph, strays[units[alike]] = self._lowered(cut, fit, seen, folded)
+                graphs.update(dict.fromkeys(units[alike].tolist(), graph))
+        return Built(_side_by_side([graphs[unit] for unit in sorted(graphs)]), strays)
 
-    def _lowered(self, shape: Polyline, fit: Fit, seen: Domain, folded: bool) -> Graph:
-        """The smallest graph for the shape, less what never switches for the sums that it sees."""
+    def _lowered(
+        self, shape: Polyline, fit: Fit, seen: Domain, folded: bool
+    ) -> tuple[Graph, float]:
+        """The smallest graph for the shape on the sums that it sees, and how far it strays."""
         ladder = self.menu.ladder
-        counts, graphs = ladder.counts(shape, fit), []
+        counts, shapes = ladder.counts(shape, fit), {}
         for topology, count in counts.items():
             if count <= min(counts.values()) + 2:
                 drawn = shape if topology == "sawtooth" else _stretched(shape, seen)
                 graph = lower(drawn, topology, ladder.request(fit)).graph
                 if seen.finite:
                     graph = prune(fold(graph, (seen,)) if folded else graph, (seen,))
-                graphs.append(graph)
+                shapes[graph] = drawn
         # Each folded layer is likely to take one more neuron, to carry what skips it.
-        return min(graphs, key=lambda graph: graph.neurons + folded * graph.depth)
+        graph = min(shapes, key=lambda graph: graph.neurons + folded * graph.depth)
+        drawn, (held, slack) = shapes[graph], extract(graph, seen)
+        # Stretching rounds an end's knot, its slope, their product and its value.
+        ends = np.abs(drawn.values[[0, -1]]) + np.abs(drawn.knots[[0, -1]] * _end_slopes(drawn))
+        stretching = 4 * epsilon("float64") * ends.max() * (drawn is not shape)
+        return graph, gap(held, drawn, seen)[0] + slack + stretching
+
+
+def _end_slopes(shape: Polyline) -> Floats:
+    return np.asarray(shape.slopes[[1, -2]])
 
 
 def _least(values: Floats, first: Indices, last: Indices) -> Floats:
@@ -277,7 +291,7 @@ def _stretched(shape: Polyline, seen: Domain) -> Polyline:
     shift = np.zeros(len(shape.knots))
     shift[[0, -1]] = -margin, margin
     values = shape.values.copy()
-    values[[0, -1]] += shape.slopes[[1, -2]] * shift[[0, -1]]
+    values[[0, -1]] += _end_slopes(shape) * shift[[0, -1]]
     return Polyline(shape.knots + shift, values)
 
 

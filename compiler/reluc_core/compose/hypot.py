@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reluc_core.arrays import Floats, Indices
-from reluc_core.compose.menu import Menu, Offer, Replacement
+from reluc_core.arrays import Floats, Indices, epsilon
+from reluc_core.compose.menu import Built, Menu, Offer, Replacement
 from reluc_core.ir.build import Affine, Builder, stack
-from reluc_core.ir.graph import Graph
 from reluc_core.proof.interval import Interval
 
 # Doubling from 3, 4 or 5 sides by a fold is no dearer than more hinges; 2^26 sides exhaust float64.
 _SIDES = np.unique([1, 2, *(sides << folds for sides in (3, 4, 5) for folds in range(25))])
+# A weight is off by its angle's rounding, its sine's, and that of two products and their sum.
+_ULPS_A_TERM = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +57,11 @@ class _Polygon(Replacement):
         self._stretch = 1 / math.cos(self._half / 2) ** 2
         self.errors = np.array([menu.longest * math.tan(self._half / 2) ** 2, 0])
         self.neurons = np.array([4 + 3 * self._folds + sides, 0.0])
-        self.size = menu.longest
 
     def slopes(self, sums: Interval) -> Interval:
         return Interval(-self._stretch, self._stretch)
 
-    def graph(self, drift: Floats, folded: bool) -> Graph:
+    def build(self, drift: Floats, folded: bool) -> Built:
         builder, ranges = Builder(2), self._menu.sides
         signs = np.where(ranges.low >= 0, 1.0, np.where(ranges.high <= 0, -1.0, 0.0))
         point = _mirrored(builder, builder.input, signs)
@@ -75,7 +75,10 @@ class _Polygon(Replacement):
             corners = start + 2 * self._half * np.arange(1, self._sides)
             hinges = builder.layer(point.map([_axes(corner)[1] for corner in corners]))
             length += hinges.map(np.full((1, len(hinges)), 2 * math.sin(self._half)))
-        return builder.finish(length * np.array([self._stretch, 0]))
+        # No step stretches the plane, and each has fewer terms than there are steps.
+        steps, longest = self._folds + self._sides + 2, self._menu.longest + drift.sum()
+        stray = _ULPS_A_TERM * epsilon("float64") * steps**2 * longest
+        return Built(builder.finish(length * np.array([self._stretch, 0])), np.array([stray, 0]))
 
 
 def _axes(angle: float) -> Floats:

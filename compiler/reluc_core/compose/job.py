@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reluc_core.arrays import Floats, Indices, epsilon
+from reluc_core.arrays import Floats, Indices
 from reluc_core.compose.menu import Menu, Offer, Replacement, TooFine
 from reluc_core.compose.propagate import Sensitivity, sensitivity
 from reluc_core.compose.share import choose, share
@@ -15,8 +15,6 @@ from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
 from reluc_core.proof.interval import Interval
 
-# Allowed for in each sum, for the float64 arithmetic that folds constants and works weights out.
-_BUILD_ULPS = 256
 # Estimates turn into real fits as they are chosen; a few rounds settle them.
 _FREE_ROUNDS = 6
 _MOST_ROUNDS = 40
@@ -43,23 +41,21 @@ class Job:
     box: Box | None
     ranges: Interval
     menus: Mapping[int, Menu]
-
-    def __post_init__(self) -> None:
-        sizes = self.ranges.magnitude.max(axis=1)
-        inputs = np.abs(self.box).max(axis=1) if self.box else np.full(self.graph.inputs, np.inf)
-        self._sizes = np.nan_to_num(np.concatenate([inputs, sizes]), posinf=0)
+    nudges: Floats | float = 0.0  # how far each sum is from the one that was meant
 
     def units(self, layer: int) -> slice:
         return slice(*(self.graph.starts[layer + 1 : layer + 3] - self.graph.inputs))
 
-    def judge(self, replacements: dict[int, Replacement], nudges: Floats | float = 0.0) -> Choice:
-        """Bound the outputs with these replacements in place, and each sum moved by its nudge."""
-        errors, sizes = np.zeros(len(self.ranges.low)), self._sizes.copy()
+    def judge(
+        self,
+        replacements: dict[int, Replacement],
+        nudges: Floats | float = 0.0,
+        strays: Floats | float = 0.0,
+    ) -> Choice:
+        """Bound the outputs with these replacements, each sum nudged and each value straying."""
+        errors, nudges = np.zeros(len(self.ranges.low)) + strays, nudges + self.nudges
         for layer, replacement in replacements.items():
-            errors[self.units(layer)] = replacement.errors
-            sizes[self.graph.inputs :][self.units(layer)] = replacement.size
-        terms = abs(self.graph.weight) @ sizes + np.abs(self.graph.bias)
-        nudges = nudges + _BUILD_ULPS * epsilon("float64") * terms
+            errors[self.units(layer)] += replacement.errors
         slopes = {layer: replacement.slopes for layer, replacement in replacements.items()}
         found = sensitivity(self.graph, self.ranges, errors, nudges, slopes)
         return Choice(replacements, found, found.moves(errors, nudges))

@@ -1,4 +1,4 @@
-"""Putting chosen replacements together as one chain, and bounding what storing it adds.
+"""Putting replacements together as one chain, and bounding what building and storing it add.
 
 The graph is cut into stages, and each is laid out and bounded by itself. A slope enclosed neuron by
 neuron is many times too wide, and across stages that would multiply; the gains of the whole parts
@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from reluc_core.arrays import Floats, Indices, epsilon, rounded
+from reluc_core.compose.agreement import Forms, disagreement
 from reluc_core.compose.job import Choice, Job
 from reluc_core.compose.propagate import cell_ranges, changed_moves
 from reluc_core.domain import WHOLE_LINE, Box, Domain
@@ -20,6 +21,7 @@ from reluc_core.ir.graph import Graph
 from reluc_core.passes.fold import fuse
 from reluc_core.passes.merge import merge
 from reluc_core.passes.schedule import schedule
+from reluc_core.proof.interval import Interval
 
 # Stages are built for sums that stray twice as far as the fits move them, and this many ulps.
 _ROOM_ULPS, _MOST_ROOM = 1024, 0.01
@@ -27,10 +29,19 @@ _ATTEMPTS = 4
 # Storing may take this share of the budget before neurons are spent to make it less.
 _BEARABLE_SHARE = 0.25
 
+_Pair = tuple[sparse.csr_array, Floats]
+
 
 class Linked(NamedTuple):
     chain: Graph  # its weights are not yet rounded
-    stored: Floats  # proved: what rounding them adds to each output's bound; may be infinite
+    stored: Floats  # proved: what building and rounding them adds to each output's bound; may be infinite
+
+
+class _Stage(NamedTuple):
+    chain: Graph
+    box: Box  # of its inputs
+    ranges: Interval  # of its sums, on cells
+    strays: Floats  # of its outputs, by being laid out
 
 
 def link(job: Job, choice: Choice, dtype: str, budget: float = math.inf) -> Linked:
@@ -80,34 +91,37 @@ class _Stages:
         sizes = np.nan_to_num(job.ranges.magnitude[handed].max(axis=1), posinf=0)
         room[handed] += min(_ROOM_ULPS * epsilon(dtype), _MOST_ROOM) * sizes
         for _ in range(_ATTEMPTS):
-            chain, moves = _joined(*self._scheduled(room), dtype)
+            stages, strays = self._scheduled(room)
+            chain, moves = _joined(stages, dtype)
             nudges = np.zeros(len(room))
             np.add.at(nudges, np.concatenate(self._handed), np.concatenate(moves))
             if not np.isfinite(nudges).all():
                 break
-            moved = job.judge(choice.replacements, nudges)
+            moved = job.judge(choice.replacements, nudges, strays)
             if np.all(moved.sensitivity.drift <= room):
                 return Linked(chain, np.maximum(moved.bounds - choice.bounds, 0))
             room = np.maximum(room, 4 * moved.sensitivity.drift)
         return Linked(chain, np.full(chain.outputs, np.inf))
 
-    def _scheduled(self, room: Floats) -> tuple[list[Graph], list[Box]]:
-        """Each stage as a chain, and the box of its inputs."""
-        job, chains = self._job, list[Graph]()
-        boxes = [job.box or (WHOLE_LINE,) * job.graph.inputs]
+    def _scheduled(self, room: Floats) -> tuple[list[_Stage], Floats]:
+        """Each stage as a chain, and how far each unit's replacement strays by being built."""
+        job, stages, strays = self._job, list[_Stage](), np.zeros(len(room))
+        box = job.box or (WHOLE_LINE,) * job.graph.inputs
         for stage, units in enumerate(self._handed[:-1]):
             if stage:
-                low, high = job.ranges.low[units].min(axis=1), job.ranges.high[units].max(axis=1)
                 partial = abs(job.graph.weight[units]) @ (self._made >= stage) > 0
-                if partial.any():
-                    so_far = cell_ranges(chains[-1], boxes[-1])[-len(units) :]
-                    low = np.where(partial, so_far.low.min(axis=1), low)
-                    high = np.where(partial, so_far.high.max(axis=1), high)
-                boxes.append(tuple(map(Domain, low - room[units], high + room[units])))
-            chains.append(schedule(merge(fuse(self._graph(stage, room))), boxes[-1]))
-        return chains, boxes
+                so_far = _overall(stages[-1].ranges[-len(units) :])
+                sums = so_far.where(partial, _overall(job.ranges[units]))
+                box = tuple(map(Domain, sums.low - room[units], sums.high + room[units]))
+            source = self._graph(stage, room, strays)
+            chain = schedule(merge(fuse(source)), box)
+            ranges = cell_ranges(chain, box)
+            apart = disagreement(chain, source, box, _overall(ranges))
+            stages.append(_Stage(chain, box, ranges, apart))
+        return stages, strays
 
-    def _graph(self, stage: int, room: Floats) -> Graph:
+    def _graph(self, stage: int, room: Floats, strays: Floats) -> Graph:
+        """The stage with every weight copied as it is. Its units' `strays` are filled in."""
         graph, given = self._job.graph, self._handed[stage]
         builder = Builder(len(given) or graph.inputs)
         blocks = {} if stage else {0: builder.input}
@@ -122,11 +136,15 @@ class _Stages:
         for k in np.flatnonzero(self._stage_of == stage).tolist():
             units = np.r_[self._job.units(k)]
             if replacement := self._choice.replacements.get(k):
-                part = replacement.graph(room[units], self._folded)
+                part, strays[units] = replacement.build(room[units], self._folded)
                 blocks[k + 1] = _inlined(builder, part, sums(units))
             else:
                 blocks[k + 1] = builder.layer(sums(units), graph.activations[k])
         return builder.finish(sums(self._handed[stage + 1]))
+
+
+def _overall(ranges: Interval) -> Interval:
+    return Interval(ranges.low.min(axis=1), ranges.high.max(axis=1))
 
 
 def _inlined(builder: Builder, graph: Graph, inputs: Affine) -> Affine:
@@ -137,30 +155,37 @@ def _inlined(builder: Builder, graph: Graph, inputs: Affine) -> Affine:
     return blocks[-1]
 
 
-def _joined(stages: list[Graph], boxes: list[Box], dtype: str) -> tuple[Graph, list[Floats]]:
+def _joined(stages: list[_Stage], dtype: str) -> tuple[Graph, list[Floats]]:
     """One chain, each stage's output multiplied into the next; and each one's move if stored."""
     pairs, moves = [], []
-    sizes = np.abs(boxes[0]).max(axis=1)
-    weight, bias = sparse.eye_array(len(sizes), format="csr"), np.zeros(len(sizes))
-    for stage, box in zip(stages, boxes, strict=True):
-        own = [(layer.weight, layer.bias) for layer in stage.layers]
-        weight, bias = own[0][0] @ weight, own[0][0] @ bias + own[0][1]
-        pairs += [(weight, bias), *own[1:]]
+    sizes = np.abs(stages[0].box).max(axis=1)
+    handed = sparse.eye_array(len(sizes), format="csr"), np.zeros(len(sizes))
+    for stage in stages:
+        own = [(layer.weight, layer.bias) for layer in stage.chain.layers]
         # A stage's output layer is stored only as a factor of the next one's first layer.
         stored = len(own) - (stage is not stages[-1])
-        move = np.zeros(stage.outputs)
-        if stored:
-            with np.errstate(invalid="ignore"):
-                entry = abs(_stored(weight, dtype) - weight) @ sizes + abs(
-                    rounded(bias, dtype) - bias
-                )
-            inner = [(_stored(w, dtype), rounded(b, dtype)) for w, b in own[1:stored]]
-            changed = Graph.chain([own[0], *inner, *own[stored:]])
-            move, values = changed_moves(stage, changed, box, entry)
-            sizes = values[: -stage.outputs][-own[-1][0].shape[1] :]
-        moves.append(move)
-        weight, bias = pairs.pop()
-    return Graph.chain([*pairs, (weight, bias)]), moves
+        first, entry = _multiplied(own[0], handed, sizes, dtype if stored else "float64")
+        *kept, handed = first, *own[1:]
+        pairs += kept
+        inner = [(_stored(w, dtype), rounded(b, dtype)) for w, b in own[1:stored]]
+        changed = Graph.chain([own[0], *inner, *own[max(stored, 1) :]])
+        move, values = changed_moves(stage.chain, changed, stage.box, stage.ranges, entry)
+        moves.append(move + stage.strays)
+        if kept:
+            sizes = values[: -len(move)][-handed[0].shape[1] :]
+    return Graph.chain([*pairs, handed]), moves
+
+
+def _multiplied(outer: _Pair, inner: _Pair, sizes: Floats, dtype: str) -> tuple[_Pair, Floats]:
+    """Two layers as one, and how far its sums are off when it is stored, for inputs of `sizes`."""
+    sizes, one = np.append(sizes, 1), sparse.eye_array(1, len(sizes) + 1, k=len(sizes))
+    after, before = (sparse.hstack([w, b[:, None]], format="csr") for w, b in (outer, inner))
+    before = sparse.vstack([before, one], format="csr", dtype=np.longdouble)
+    with np.errstate(all="ignore"):
+        exact = Forms(before, np.zeros(before.shape[0])).mapped(after, sizes)
+        both = exact.rows.astype(np.float64)
+        off = Forms(exact.rows - _stored(both, dtype), exact.errors).reach(sizes)
+    return (both[:, :-1], both[:, [-1]].toarray().ravel()), off
 
 
 def _stored(weight: sparse.csr_array, dtype: str) -> sparse.csr_array:

@@ -36,19 +36,23 @@ class Offer(NamedTuple):
     neurons: Floats
 
 
+class Built(NamedTuple):
+    graph: Graph
+    strays: Floats  # proved: how far each output is from the function that it is meant to be
+
+
 class Replacement(ABC):
     """A ReLU function for each unit of a layer."""
 
     errors: Floats  # proved, on the range of each unit's sum
     neurons: Floats  # an estimate
-    size: float  # the largest value of its bounded part
 
     @abstractmethod
     def slopes(self, sums: Interval) -> Interval:
         """Bounds on the slopes of the replacements, on sums `[units, cells]`."""
 
     @abstractmethod
-    def graph(self, drift: Floats, folded: bool) -> Graph:
+    def build(self, drift: Floats, folded: bool) -> Built:
         """The ReLUs, from the layer's sums to its values, for sums up to `drift` out of range.
 
         If `folded`, neurons that are always on become skip edges, which parts can then share.

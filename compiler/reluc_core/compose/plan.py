@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+from scipy import sparse
 
 from reluc_core.arrays import Floats
 from reluc_core.compose.cells import stacked
@@ -12,10 +13,10 @@ from reluc_core.compose.job import Job
 from reluc_core.compose.menu import Menu
 from reluc_core.compose.spans import Spans
 from reluc_core.compose.split import Splitter
-from reluc_core.compose.terms import Sum, Term, number
+from reluc_core.compose.terms import Sum, Term, number, single
 from reluc_core.domain import Box, Domain
 from reluc_core.errors import RelucError
-from reluc_core.ir.build import Affine, Builder, stack
+from reluc_core.ir.build import Affine, Builder
 from reluc_core.ir.graph import Activation
 from reluc_core.proof.enclose import enclose
 from reluc_core.proof.interval import Interval
@@ -65,48 +66,66 @@ class _Planner:
         self._splitter, self._box, self._dtype = Splitter(names), box, dtype
         self._terms, self._spans = self._splitter.terms, Spans(self._splitter, box)
         self._builder = Builder(len(box))
-        self._values = {k: self._builder.input[k] for k in range(len(box))}
+        # Each term as an exact sum of the graph's values, so that a weight is rounded only once.
+        self._values = {k: single(k) for k in range(len(box))}
+        self._sizes = np.abs(box).max(axis=1).tolist()
+        self._nudges: list[float] = []
         self._ranges: list[Interval] = []
         self._menus: dict[int, Menu] = {}
         self._ladders: dict[tuple[Expr, Domain], Ladder] = {}
 
     def job(self, expr: Expr) -> Job:
         output = self._splitter.split(expr)
-        graph = self._builder.finish(self._affine(output))
+        graph = self._builder.finish(self._rounded([self._exact(output)]))
         ranges = stacked([*self._ranges, self._bounded(self._spans.on_cells(output))])
-        return Job(graph, self._box, ranges, self._menus)
+        return Job(graph, self._box, ranges, self._menus, np.array(self._nudges))
 
-    def _affine(self, total: Sum) -> Affine:
+    def _exact(self, total: Sum) -> Sum:
+        """A sum of terms as a sum of the graph's values, which are added as they are needed."""
         total = self._spans.condensed(total)
         for index, _ in total.weights:
             if index not in self._values:
                 self._values[index] = self._value(self._terms[index])
-        read = [self._values[index] for index, _ in total.weights] or [self._values[0]]
-        weights = [float(weight) for _, weight in total.weights] or [0.0]
-        return stack(read).map([weights], float(total.offset))
+        return sum((self._values[k] * weight for k, weight in total.weights), number(total.offset))
 
-    def _layer(self, sums: list[Sum], activation: Activation, menu: Menu | None = None) -> Affine:
-        argument = stack([self._affine(total) for total in sums])
+    def _rounded(self, sums: list[Sum]) -> Affine:
+        weight = np.zeros((len(sums), len(self._sizes)))
+        for row, total in zip(weight, sums, strict=True):
+            for index, exact in total.weights:
+                row[index] = exact
+            terms = [(total.offset, 1.0), *((w, self._sizes[k]) for k, w in total.weights)]
+            lost = (abs(w - Fraction(float(w))) * size for w, size in terms if w != float(w))
+            self._nudges.append(2 * sum(lost))
+        bias = np.array([float(total.offset) for total in sums])
+        return Affine(np.arange(len(self._sizes)), sparse.csr_array(weight), bias)
+
+    def _layer(
+        self, sums: list[Sum], activation: Activation, result: Sum, menu: Menu | None = None
+    ) -> Sum:
+        """The total of a new layer's units, none of which is larger than `result`."""
+        argument = self._rounded([self._exact(total) for total in sums])
         if menu:
             self._menus[len(self._ranges)] = menu
         self._ranges.append(stacked([self._spans.on_cells(total) for total in sums]))
-        return self._builder.layer(argument, activation)
+        self._sizes += [float(self._spans.on_cells(result).magnitude.max())] * len(sums)
+        return sum(map(single, self._builder.layer(argument, activation).columns.tolist()), Sum())
 
-    def _value(self, term: Term) -> Affine:
+    def _value(self, term: Term) -> Sum:
         if term.kind == "part":
             return self._part(term)
         left, right = term.arguments
         sides = stacked([self._bounded(self._spans.overall(side)) for side in (left, right)])[:, 0]
         if term.kind == "product":
-            return self._affine(self._squares(left, right, sides))
+            return self._exact(self._squares(left, right, sides))
         if term.kind == "max":
-            return self._affine(right) + self._layer([left - right], "relu")
+            return self._exact(right) + self._layer([left - right], "relu", left - right)
         if term.kind == "logaddexp":
             gap = self._terms.add(Term("part", (left - right,), call("softplus", X)))
-            return self._affine(right + gap)
-        longest = float(self._spans.overall(self._terms.add(term)).high)
+            return self._exact(right + gap)
+        length = self._terms.add(term)
+        menu = HypotMenu(sides, float(self._spans.overall(length).high))
         # The layer stands in for the length, which is no steeper in a or b than |a| + |b| is.
-        return self._layer([left, right], call("abs", X), HypotMenu(sides, longest)).map([[1, 1]])
+        return self._layer([left, right], call("abs", X), length, menu)
 
     def _squares(self, left: Sum, right: Sum, sides: Interval) -> Sum:
         """ab = ((ua + vb)² - (ua - vb)²) / 4uv, with ua and vb equally wide.
@@ -125,7 +144,7 @@ class _Planner:
             total += (self._terms.add(square) + number(middle**2)) * (sign / (4 * u * v))
         return total
 
-    def _part(self, part: Term) -> Affine:
+    def _part(self, part: Term) -> Sum:
         (argument,) = part.arguments
         domain, stray = self._spans.domain(part)
         if not ((term := self._terms.sole(argument)) and term.kind == "input"):
@@ -134,7 +153,7 @@ class _Planner:
         ladder = self._ladders.setdefault((part.body, domain), ladder)
         menu = FitMenu(ladder, Interval([domain.low], [domain.high]), stray)
         menu.rough()  # refuses a pole or a jump
-        return self._layer([argument], part.body, menu)
+        return self._layer([argument], part.body, self._terms.add(part), menu)
 
     def _bounded(self, values: Interval) -> Interval:
         if values.bounded.all():

@@ -64,18 +64,17 @@ def output_bounds(graph: Graph, box: Box | None, errors: Sequence[ArrayLike]) ->
 
 def storage_moves(graph: Graph, box: Box | None, dtype: str) -> Floats:
     """A proved bound on each output's move, when the weights of a ReLU graph are rounded."""
-    return changed_moves(graph, graph.stored_as(dtype), box)[0]
+    return changed_moves(graph, graph.stored_as(dtype), box, cell_ranges(graph, box))[0]
 
 
 def changed_moves(
-    graph: Graph, changed: Graph, box: Box | None, entry: Floats | float = 0.0
+    graph: Graph, changed: Graph, box: Box | None, ranges: Interval, entry: Floats | float = 0.0
 ) -> tuple[Floats, Floats]:
     """Bounds on each output's move, and on each unit's size, when a ReLU graph's weights change.
 
-    The first layer's sums may move by `entry` besides.
+    `ranges` are its sums before the change. The first layer's may move by `entry` besides.
     """
     with np.errstate(all="ignore"):
-        ranges = cell_ranges(graph, box)
         relu = graph.has("relu")[graph.inputs :, None]
         sizes = np.where(relu, np.maximum(ranges.high, 0), ranges.magnitude).max(axis=1)
         inputs = np.abs(box).max(axis=1) if box else np.full(graph.inputs, np.inf)

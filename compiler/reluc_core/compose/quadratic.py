@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-from reluc_core.compose.terms import Sum, number
+from reluc_core.compose.terms import Sum, number, single
 
 Product = tuple[Fraction, Sum, Sum]
 """weight * left * right; a square where left is right."""
@@ -47,7 +47,7 @@ class _Form:
             if _WEAK_PIVOT * abs(pivot) >= abs(row.scale):
                 product = 1 / pivot, row, row
             else:
-                term = Sum(((index, Fraction(1)),))
+                term = single(index)
                 product = Fraction(1), term, row * 2 - term * pivot
             self.add(-product[0], *product[1:])
             yield product

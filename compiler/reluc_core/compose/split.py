@@ -3,23 +3,19 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 
-import numpy as np
-
-from reluc_core.arrays import epsilon, largest
+from reluc_core.arrays import largest
 from reluc_core.compose.quadratic import Product, completed, squares_in
-from reluc_core.compose.terms import Kind, Sum, Term, Terms, literal, number
+from reluc_core.compose.terms import Kind, Sum, Term, Terms, literal, number, shortened
 from reluc_core.errors import RelucError
-from reluc_core.proof.enclose import enclose
-from reluc_core.targets.expr import Expr, X, call, constant, nodes, variable
+from reluc_core.targets.expr import Expr, X, call, constant, nodes, variable, variables
 from reluc_core.targets.syntax import formula_text
 
-CONSTANT_ULPS = 64
-"""How far a constant such as sqrt(2*pi) may lie from the float64 number that stands for it."""
-
-# Fractions longer than this come from many divisions; rounding one costs far less than an ulp.
-_MOST_BITS = 512
+# Constants are worked out to this many bits, and have to come out sure to the second many.
+_WORKING_BITS, _SURE_BITS = 2048, 128
+# Fractions longer than this come from many divisions, and are shortened.
+_MOST_BITS = 1024
 # A product of k waves is a sum of 2^(k-1), which past this is dearer than multiplying them.
 _MOST_WAVES = 4
 # Completing squares takes the cube of the number of terms in them.
@@ -86,7 +82,8 @@ class Splitter:
                 raise RelucError(f"the divisor {formula_text(node.args[1])} is zero; change it")
             return args[0] * (1 / args[1].offset)
         if all(fixed):
-            return _evaluated(call(op, *(literal(arg.offset) for arg in args)), node)
+            plain = call(op, *(literal(arg.offset) for arg in args))
+            return _evaluated(plain if variables(node) else node)
         if op == "pow" and args[1] in (number(0), number(1)):
             return args[0] if args[1].offset else number(1)
         if len(args) == 1 or (op == "pow" and fixed[1]):
@@ -175,10 +172,10 @@ class Splitter:
             exponent = self.inside(self.terms[index], ["exp"])
             if exponent is None or weight < 0:
                 return None
-            logs.append(exponent + number(math.log(weight)))
+            logs.append(exponent + _evaluated(call("log", literal(weight))))
         if total.offset < 0:
             return None
-        return [*logs, number(math.log(total.offset))] if total.offset else logs
+        return [*logs, _evaluated(call("log", literal(total.offset)))] if total.offset else logs
 
     def sides(self, total: Sum) -> list[Sum] | None:
         """The u with total = Σ u² + offset, if it is written so."""
@@ -187,7 +184,7 @@ class Splitter:
             root = self._root(self.terms[index])
             if root is None or weight < 0:
                 return None
-            sides.append(root * math.sqrt(weight))
+            sides.append(root * _evaluated(call("sqrt", literal(weight))).offset)
         return sides if total.offset >= 0 else None
 
     def _root(self, term: Term) -> Sum | None:
@@ -282,16 +279,22 @@ def _square_root(body: Expr) -> Expr | None:
     return None
 
 
-def _evaluated(expr: Expr, written: Expr | None = None) -> Sum:
-    """A constant as a float64 number, within `CONSTANT_ULPS`."""
-    bounds = enclose(expr, {})
-    low, high = float(np.min(bounds.low)), float(np.max(bounds.high))
-    if not high - low <= CONSTANT_ULPS * epsilon("float64") * max(abs(low), 1) < math.inf:
-        raise RelucError(
-            f"{formula_text(written or expr)} has no value that float64 can pin down; "
-            "write it as a finite number"
-        )
-    return number(0 if low <= 0 <= high else low / 2 + high / 2)
+@lru_cache(maxsize=256)
+def _evaluated(expr: Expr) -> Sum:
+    """A constant, to twice the digits of float64."""
+    from reluc_core.proof.balls import ball_value, working_precision
+
+    with working_precision(_WORKING_BITS):
+        ball = ball_value(expr, None)
+        if abs(ball) < math.ulp(0):
+            return Sum()
+        if not (abs(ball) < largest("float64") and ball.rel_accuracy_bits() >= _SURE_BITS):
+            raise RelucError(
+                f"{formula_text(expr)} has no value that float64 can pin down; "
+                "write it as a finite number"
+            )
+        digits, exponent = map(int, ball.mid().man_exp())
+    return number(shortened(digits * Fraction(2) ** exponent))
 
 
 def _tidy(total: Sum, node: Expr) -> Sum:
@@ -301,5 +304,5 @@ def _tidy(total: Sum, node: Expr) -> Sum:
         return total
     if max(map(abs, numbers)) > largest("float64"):
         raise RelucError(f"{formula_text(node)} overflows float64; scale the formula down")
-    weights = ((index, Fraction(float(weight))) for index, weight in total.weights)
-    return Sum.of(weights, Fraction(float(total.offset)))
+    weights = ((index, shortened(weight)) for index, weight in total.weights)
+    return Sum.of(weights, shortened(total.offset))

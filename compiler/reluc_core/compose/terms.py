@@ -1,5 +1,6 @@
 """A formula as sums of terms, where a term is an input or a nonlinear step on earlier sums."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -50,6 +51,10 @@ def number(value: Fraction | float) -> Sum:
     return Sum((), Fraction(value))
 
 
+def single(index: int) -> Sum:
+    return Sum(((index, Fraction(1)),))
+
+
 Kind = Literal["input", "part", "product", "max", "hypot", "logaddexp"]
 
 
@@ -75,7 +80,7 @@ class Terms:
         index = self._numbers.setdefault(term, len(self.listed))
         if index == len(self.listed):
             self.listed.append(term)
-        return Sum(((index, Fraction(1)),))
+        return single(index)
 
     def sole(self, total: Sum) -> Term | None:
         """The term that the sum is a multiple of, if there is one."""
@@ -109,13 +114,19 @@ class Terms:
         return found
 
 
+def shortened(value: Fraction) -> Fraction:
+    """The value to twice the digits of float64."""
+    grain = Fraction(math.ulp(float(value))) / _EXACT_INTEGERS
+    return round(value / grain) * grain
+
+
 def literal(value: Fraction) -> Expr:
-    """The fraction as an expression: exact, unless its digits are too many to matter."""
-    if Fraction(float(value)) == value or max(abs(value.numerator), value.denominator) >= (
-        _EXACT_INTEGERS
-    ):
-        return constant(float(value))
-    return constant(value.numerator) / value.denominator
+    """The fraction as an expression: a float64 number, or the quotient or sum of two."""
+    head = float(value)
+    if head != value and max(abs(value.numerator), value.denominator) < _EXACT_INTEGERS:
+        return constant(value.numerator) / value.denominator
+    tail = float(shortened(value) - Fraction(head))
+    return constant(head) + tail if tail else constant(head)
 
 
 def scaled(body: Expr, weight: Fraction) -> Expr:
@@ -123,7 +134,7 @@ def scaled(body: Expr, weight: Fraction) -> Expr:
         return body if weight > 0 else -body
     factor = literal(weight)
     # Dividing last keeps x/3 at exactly 1 where x is 3, which the edge of a root relies on.
-    return factor.args[0] * body / factor.args[1] if factor.args else factor * body
+    return factor.args[0] * body / factor.args[1] if factor.op == "div" else factor * body
 
 
 def _line(total: Sum) -> Expr:
