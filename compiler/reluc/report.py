@@ -9,12 +9,15 @@ import numpy as np
 
 from reluc_core.compiled import Claim, Compiled
 from reluc_core.fit.result import Fit
+from reluc_core.lowering.candidate import Candidate, Wishes
 from reluc_core.proof.theorems import corollary_1, theorem_2
 
 if TYPE_CHECKING:
     from reluc.saving import Saved
 
 Row = tuple[str, str]
+Steps = Sequence[tuple[str, int]]
+_MOST_PIECES_FOR_STEPS = 1000  # the passes are run for the report only while they take no time
 _DIGITS = 5
 _LONGEST_LABEL = 200
 _MEASURES = {"max": "error", "mean": "mean error", "mean-square": "mean squared error"}
@@ -56,12 +59,29 @@ def network_rows(net: Compiled) -> list[Row]:
     )
     rows.append(("network", f"{net.topology}: {size}" if net.topology else size))
     if len(net.steps) > 1:
-        rows.append(("neurons", " -> ".join(f"{name} {count:,}" for name, count in net.steps)))
+        rows.append(("neurons", _steps_text(net.steps)))
+    elif steps := _papers_steps(net):
+        rows.append(("neurons", f"{_steps_text(steps)} in the paper's fixed-depth network"))
     if net.alternatives:
         rows.append(("others", ", ".join(f"{name} {cost}" for name, cost in net.alternatives)))
     if net.claim:
         rows.append(("bound", _claim_text(net.claim)))
     return rows
+
+
+def _papers_steps(net: Compiled) -> Steps:
+    """What the passes make of the paper's network, for a convex fit that went another way."""
+    fit = net.fit
+    if not (fit and fit.curvature and "fixed-depth" in dict(net.alternatives)):
+        return ()
+    if fit.pieces > _MOST_PIECES_FOR_STEPS:
+        return ()
+    wishes = Wishes(dtype=net.dtype, outside=net.outside)
+    return Candidate(fit, "fixed-depth", wishes).lowered.steps
+
+
+def _steps_text(steps: Steps) -> str:
+    return " -> ".join(f"{name} {count:,}" for name, count in steps)
 
 
 def saved_rows(files: "Iterable[Saved]") -> list[Row]:

@@ -2,7 +2,7 @@
 
 import csv
 import timeit
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, astuple, dataclass, fields, replace
 from typing import Any
@@ -86,7 +86,7 @@ class Sweep(Sequence[SweepRow]):
                 axes.set(xlabel=_PLOTTED[column])
                 if any(row.error > 0 and row.neurons > 0 for row in self.rows):
                     axes.set(xscale="log", yscale="log")
-            each_size = sorted({row.pieces: row for row in self.rows}.values(), key=_by_pieces)
+            each_size = sorted(self.rows, key=lambda row: row.pieces)
             for column, style in _REFERENCES.items():
                 if curve := _curve(each_size, "pieces", column):
                     grid[0, 0].plot(*curve, style, linewidth=1, label=column.replace("_", " "))
@@ -106,10 +106,6 @@ _PLOTTED = {
     "nanoseconds": "nanoseconds an input in onnxruntime",
 }
 _REFERENCES = {"uniform_error": "k-.", "theorem_2_upper": "k--", "theorem_2_lower": "k:"}
-
-
-def _by_pieces(row: SweepRow) -> int:
-    return row.pieces
 
 
 def _curve(rows: Iterable[SweepRow], across: str, up: str) -> list[tuple[float, ...]]:
@@ -145,7 +141,8 @@ def sweep(
     ]
     rows, skipped = [], dict[str, str]()
     with task("sweeping", len(jobs)) as progress:
-        for (_, wishes, _), result in zip(jobs, _results(jobs, executor), strict=True):
+        results = (executor.map if executor else map)(_measure, *zip(*jobs, strict=True))
+        for (_, wishes, _), result in zip(jobs, results, strict=True):
             if isinstance(result, str):
                 skipped.setdefault(wishes.topology, result)
             else:
@@ -161,12 +158,6 @@ def _listed(value: Any, name: str) -> list[Any]:
     if not items:
         raise RelucError(f"{name} is empty, so there is nothing to sweep; give at least one")
     return items
-
-
-def _results(jobs: list[tuple[Fit, Wishes, float]], executor: Executor | None) -> Iterator[Any]:
-    if executor is None:
-        return (_measure(*job) for job in jobs)
-    return executor.map(_measure, *zip(*jobs, strict=True))
 
 
 def _uniform_error(fit: Fit) -> float:
@@ -186,7 +177,7 @@ def _measure(fit: Fit, wishes: Wishes, uniform_error: float) -> SweepRow | str:
     except RelucError as refusal:
         return str(refusal)
     assert net.claim is not None
-    graph = net.graph
+    graph, (lower, upper) = net.graph, theorem_2(fit) or (None, None)
     return SweepRow(
         wishes.topology,
         fit.pieces,
@@ -196,7 +187,8 @@ def _measure(fit: Fit, wishes: Wishes, uniform_error: float) -> SweepRow | str:
         net.claim.error,
         fit.error,
         uniform_error,
-        *(theorem_2(fit) or (None, None)),
+        lower,
+        upper,
         nanoseconds,
     )
 

@@ -1,11 +1,9 @@
 """Whatever users give as a target becomes a `Target`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from reluc.arguments import read_choice, read_domain, shown
 from reluc.files import PathLike
@@ -72,11 +70,34 @@ def read_target(target: Any, domain: Domain | None = None) -> Target:
         return Table(shape, shape, target.domain, "a fit")
     if callable(target):
         return Sampled(target)
-    if isinstance(target, tuple | list | np.ndarray) and np.iterable(target) and len(target) == 2:
-        return table_through(target[0], target[1], "a table")
+    x, y = _columns(target)
+    return table_through(x, y, "the table")
+
+
+def _columns(table: Any) -> Sequence[Any]:
+    """x and y, from a pair of arrays, rows of points, or the named columns of a dict or a frame."""
+    if hasattr(table, "to_frame") and hasattr(table, "index"):  # a pandas Series
+        return table.index, table
+    if isinstance(table, Mapping) or hasattr(table, "columns"):
+        names = list(getattr(table, "columns", table))
+        chosen = ["x", "y"] if "x" in names and "y" in names else names
+        if len(chosen) != 2:
+            raise RelucError(
+                f"the table has the columns {shown(names)}, but needs two, or an x and a y; give "
+                "the two that you mean as a pair (x, y)"
+            )
+        return [table[name] for name in chosen]
+    shape = list(getattr(table, "shape", ()))
+    if len(shape) == 2 and 2 in shape:
+        return (table[0], table[1]) if shape[0] == 2 else (table[:, 0], table[:, 1])
+    if isinstance(table, tuple | list) and table:
+        if len(table) == 2:
+            return table
+        if all(isinstance(row, tuple | list) and len(row) == 2 for row in table):
+            return list(zip(*table, strict=True))
     raise RelucError(
-        f"the target {shown(target)} is of no known kind; give a formula, a callable, a pair of "
-        "arrays (x, y), a CSV file or a network"
+        f"the target {shown(table)} is of no known kind; give a formula, a callable, a pair of "
+        "arrays (x, y), rows of points, a CSV file or a network"
     )
 
 

@@ -199,6 +199,21 @@ def test_a_pass_that_changes_the_function_shows_in_the_bound():
     assert 0.1 < np.abs(net(x) - np.exp(x)).max() <= net.error
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        np.array([[0, 0], [1, 2], [2, 1]], np.float32),
+        np.array([[0, 1, 2], [0, 2, 1]]),
+        [(0, 0), (1, 2), (2, 1)],
+        {"y": [0, 2, 1], "note": "abc", "x": [0, 1, 2]},
+        {"time": [0, 1, 2], "volts": [0, 2, 1]},
+    ],
+)
+def test_a_table_may_be_rows_or_columns(table):
+    fit = reluc.approximate(table, tol=1e-9)
+    assert (fit.knots.tolist(), fit.values.tolist()) == ([0, 1, 2], [0, 2, 1])
+
+
 def test_one_variable_may_have_any_name():
     assert reluc.compile("t^2", {"t": (0, 1)}, pieces=2).fit.error == pytest.approx(1 / 32)
 
@@ -230,6 +245,8 @@ def test_one_variable_may_have_any_name():
         ({"passes": ["merge"]}, "function from graph to graph"),
         ({"seed": 1}, "bumps and barron"),
         ({"target": 3}, "no known kind"),
+        ({"target": dict.fromkeys("abc", (0, 1))}, "needs two"),
+        ({"target": ([0, 1, 2], np.ma.masked_equal([0, 9, 1], 9))}, "masked in row 2"),
     ],
 )
 def test_bad_input_is_refused(options, message):

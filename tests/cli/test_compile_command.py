@@ -19,7 +19,7 @@ def reported(capsys, *words):
 
 
 def test_the_report_and_the_files(tmp_path, capsys):
-    words = "compile exp(x) --domain 0 1 --pieces 10 --topology fixed-depth --plot a.png"
+    words = "compile exp(x) --domain 0 1 --pieces 10 --plot a.png"
     assert main([*words.split(), "-o", "a.onnx", "-o", "a.py", "-o", "a.json"]) == 0
     report = capsys.readouterr().out
     for part in ("10 pieces", "Theorem 2", "6.2", "1.699", " 30 -> ", "onnxruntime"):

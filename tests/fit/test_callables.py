@@ -66,7 +66,7 @@ def test_straight_callables_take_no_more_pieces_than_they_have():
         (lambda x: None, (0, 1), "must return one real number"),
         (lambda x: "1", (0, 1), "must return one real number"),
         (lambda x, y: x, (0, 1), "raises TypeError"),
-        (np.exp, LINE, "no straight asymptote towards inf"),
+        (np.exp, LINE, "no straight asymptote .* [+]inf"),
         (np.sin, LINE, "no straight asymptote"),
         (np.log, (1, math.inf), "no straight asymptote"),
         (lambda x: x + np.sqrt(x), (1, math.inf), "no straight asymptote"),

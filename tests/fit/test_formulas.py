@@ -7,6 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 
 from reluc_core.errors import RelucError
 from support.fitting import LINE, dense, fit_of, seen_error
@@ -172,3 +173,28 @@ def test_piecewise_linear_formulas_can_be_simplified():
 def test_refusals(formula, domain, asked, reason):
     with pytest.raises(RelucError, match=reason):
         fit_of(formula, domain, **asked)
+
+
+@pytest.mark.parametrize(
+    ("text", "domain", "exact"),
+    [
+        ("log(erfc(-x/sqrt(2))/2)", (-100, 5), special.log_ndtr),
+        ("log(erfc(x))", (0, 27), lambda x: np.log(special.erfcx(x)) - x**2),
+        ("exp(x^2)*erfc(x)", (0, math.inf), special.erfcx),
+        ("atan(1/x)", (0, 1), lambda x: np.arctan2(1, x)),
+    ],
+)
+def test_parts_that_underflow_or_have_two_limits_do_not_stop_a_fit(text, domain, exact):
+    fit = fit_of(text, domain, pieces=16)
+    assert seen_error(fit, exact) <= fit.error <= 1.002 * fit.lower_bound
+
+
+def test_a_limit_too_slow_for_float64_counts_in_the_bound():
+    # From 0 to the least float64, 1/log(x) falls by 0.00134.
+    assert fit_of("1/log(x)", (0, 0.5), tol=0.02).pieces == 5
+
+
+@pytest.mark.parametrize(("name", "pieces"), [("silu", 23), ("mish", 22)])
+def test_room_to_spare_does_not_send_an_end_knot_far_out(name, pieces):
+    widths = np.diff(fit_of(name, pieces=pieces).polyline().knots)
+    assert 0.5 < widths[-1] / widths[-2] < 3

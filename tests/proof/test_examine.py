@@ -73,6 +73,11 @@ def test_a_jump_is_measured_and_refused_unless_it_is_small(text, domain, place, 
         ("sqrt(0.01 - x^2)", -0.1, 0.1),
         ("sqrt(2 - x^2)", 0, math.sqrt(2)),
         ("exp(-log(x)^2/2)/x", 0, 5),
+        ("asin(sin(x))", 1, 2),
+        ("atan(1/x)", 0, 1),
+        ("abs(x)/x", -1, 0),
+        ("log(sinh(x)/x)", -1000, 1000),
+        ("sin(pi*x)/(x*(x - 1)*(x - 2)*(x - 3)*(x - 4)*(x - 5)*(x - 6))", 0, 8),
     ],
 )
 def test_continuous_functions_pass(text, low, high):

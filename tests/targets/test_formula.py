@@ -67,4 +67,4 @@ def test_enclosures_can_be_sharpened_through_cancellation():
 def test_only_names_with_asymptotes_bring_a_domain():
     assert formula("gelu").own_domain == formula("tanh(x)").own_domain == WHOLE_LINE
     assert formula("exp").own_domain is formula("sin").own_domain is None
-    assert formula("tanh(2*x)").own_domain is None
+    assert formula("1/(1 + exp(-x))").own_domain == WHOLE_LINE

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reluc_core.arrays import Floats, epsilon
+from reluc_core.arrays import Floats
 from reluc_core.polyline import Polyline
+from reluc_core.proof.interval import EPSILON
 
-EPS = epsilon("float64")
 # Reading a polyline between two knots takes six roundings of half an ulp each.
-ROUNDING = 4 * EPS
+ROUNDING = 4 * EPSILON
 LEAST_ERROR = 1e-307  # float64 loses digits below this
 _MOST_EXACT_POINTS = 256  # rational arithmetic takes some 30 microseconds a point
 

@@ -13,12 +13,12 @@ import numpy as np
 from reluc_core.arrays import Floats
 from reluc_core.domain import Domain
 from reluc_core.fit import refusals
-from reluc_core.fit.band import EPS, ROUNDING
+from reluc_core.fit.band import ROUNDING
 from reluc_core.fit.estimates import demand
 from reluc_core.fit.result import Constraints, Fit
 from reluc_core.limits import MAX_PIECES
 from reluc_core.proof.curvature import Curvature
-from reluc_core.proof.interval import Interval
+from reluc_core.proof.interval import EPSILON, Interval
 from reluc_core.targets.enclosed import Enclosed
 
 _PILOT_POINTS = 513
@@ -105,7 +105,7 @@ class Convex:
         slopes = (y_right - y_left) / widths
         noise = ROUNDING * (np.maximum(np.abs(y_left), np.abs(y_right)))
         least, most = np.zeros_like(shares), np.ones_like(shares)
-        finest = np.maximum(EPS * np.maximum(-left, right) / widths, EPS)
+        finest = np.maximum(EPSILON * np.maximum(-left, right) / widths, EPSILON)
         for _ in range(_MOST_BISECTIONS):
             x = left + shares * widths
             y, first, second = self._derivatives(x)
@@ -162,13 +162,13 @@ class Convex:
         most = float((depths.high + np.maximum(-tilts.low, tilts.high)).max()) + 2 * np.max(
             jet.blur
         )
-        blur = EPS * (float(np.abs(values).max()) + 2 * (most - least))
+        blur = EPSILON * (float(np.abs(values).max()) + 2 * (most - least))
         if side is None:
             drop = (least + most) / 2
         else:
             drop = least - blur if (side == "above") == (sign > 0) else most + blur
         # Any fit with as many pieces is straight across one of these, so errs by half its depth.
-        shallowest = max(float(depths.low.min() - at_knots.high.max()) * (1 - EPS), 0.0)
+        shallowest = max(float(depths.low.min() - at_knots.high.max()) * (1 - EPSILON), 0.0)
         share = 1.0 if side else 0.5
         return Fit(
             knots,

@@ -13,6 +13,7 @@ from reluc_core.polyline import Polyline
 FREE: End = (math.nan, -math.inf, math.inf)
 BLOCKED = 2**62
 """The count of pieces where the walls cross."""
+_WIDENING = 1.5  # about how much longer than its neighbour a piece beside a tail tends to be
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,35 @@ class Corridor:
             return None
         # An end piece that starts at the last vertex is counted but has no row.
         rows = int(np.argmax(links[:count, 3] == self.x[-1])) + 1
-        return self._joined(links[:rows], late_end=rows < count)
+        return self._drawn_in(self._joined(links[:rows], late_end=rows < count))
+
+    def _drawn_in(self, shape: Polyline) -> Polyline:
+        """The path, turning onto its right tail sooner if it can.
+
+        With room to spare the last link drifts far out, where a network rounds more.
+        """
+        tail, knots, values = self.right[0], shape.knots, shape.values
+        if math.isnan(tail) or len(knots) < 3:
+            return shape
+        beyond = self.x > knots[-2]
+        runs = self.x[beyond] - knots[-2]
+        floor, ceiling = ((wall[beyond] - values[-2]) for wall in (self.floor, self.ceiling))
+        lowest, highest = (
+            _slopes_through(runs, floor, tail),
+            -_slopes_through(runs, -ceiling, -tail),
+        )
+        # Keeping the link's direction keeps a monotone path so.
+        slope = shape.slopes[-2]
+        slopes = np.maximum(np.minimum(slope, highest), lowest)
+        before, last = np.diff(knots[-3:])
+        tidier = (runs > _WIDENING * before) & (runs < last / _WIDENING)
+        fits = tidier & (lowest <= highest) & (slopes * slope >= 0)
+        if not fits.any():
+            return shape
+        at = np.argmax(fits)
+        knots = np.append(knots[:-1], self.x[beyond][at])
+        values = np.append(values[:-1], values[-2] + slopes[at] * runs[at])
+        return Polyline(knots, values, shape.left_slope, shape.right_slope)
 
     def _joined(self, links: Floats, late_end: bool) -> Polyline:
         x, y, slope, opens, closes = links.T
@@ -110,3 +139,9 @@ class Corridor:
         places = left + (right - left) * (starts[cells] / (starts[cells] - ends[cells]))
         inside: Floats = places[(left < places) & (places < right)]
         return inside
+
+
+def _slopes_through(x: Floats, floor: Floats, tail: float) -> Floats:
+    """The least slope from the origin that clears the floor, turning to `tail` at each vertex."""
+    onward = np.maximum.accumulate((floor - tail * x)[::-1])[::-1]
+    return np.maximum(np.maximum.accumulate(floor / x), onward / x + tail)

@@ -9,9 +9,9 @@ import numpy as np
 from reluc_core.arrays import Floats
 from reluc_core.domain import Domain
 from reluc_core.fit import refusals
-from reluc_core.fit.band import EPS
 from reluc_core.fit.horizon import find_horizon
 from reluc_core.proof.asymptotes import require_asymptote, tail_gap
+from reluc_core.proof.interval import EPSILON
 from reluc_core.proof.promise import tail_rate
 from reluc_core.proof.sag import sag
 from reluc_core.targets.base import Target
@@ -67,7 +67,7 @@ class Prover:
 
 
 # What a few operations in float64 usually lose; a coarser result is only rounded once more.
-_ARITHMETIC = 16 * EPS
+_ARITHMETIC = 16 * EPSILON
 # Near the middle of a cell, but at no simple fraction, which a periodic function could hide from.
 _PROBE = 0.4801
 # A kink anywhere in a cell strays at most this many times as far as the probe shows.

@@ -7,12 +7,13 @@ import numpy as np
 from reluc_core.arrays import Floats, Indices, Mask
 from reluc_core.domain import Domain
 from reluc_core.fit import refusals
-from reluc_core.fit.band import EPS, LEAST_ERROR, ROUNDING, Band, Tail
+from reluc_core.fit.band import LEAST_ERROR, ROUNDING, Band, Tail
 from reluc_core.fit.estimates import demand, likely_error, likely_pieces
 from reluc_core.fit.gauges import Gauge
 from reluc_core.fit.result import Constraints
 from reluc_core.fit.walls import THINNEST, gates
 from reluc_core.limits import MAX_PIECES
+from reluc_core.proof.interval import EPSILON
 
 THICKNESS = 4e-4
 """The band's thickness as a share of the error; it takes about 70 cells a piece."""
@@ -93,7 +94,7 @@ class Grid:
             np.maximum(below[vertices], self.sags[0], out=below[vertices])
             np.maximum(above[vertices], self.sags[1], out=above[vertices])
         # The bounds at a point leave room for no further rounding.
-        blur = EPS * (np.abs(values) + below + above)
+        blur = EPSILON * (np.abs(values) + below + above)
         low, high = low - (below + blur), high + (above + blur)
         trough, crest = high.copy(), low.copy()
         tails: list[Tail | None] = [None, None]

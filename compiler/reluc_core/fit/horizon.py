@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc_core.arrays import Floats
-from reluc_core.fit import refusals
+from reluc_core.proof.asymptotes import no_asymptote
 from reluc_core.targets.sampled import Sampled
 
 # Distances out along a tail, 1 to 1e60, at no multiple of a simple period.
@@ -33,7 +33,7 @@ def find_horizon(target: Sampled, direction: int) -> Horizon:
     # Functions written with exp overflow long after they have settled.
     stop = np.flatnonzero(np.isfinite(y)).max(initial=0) + 1
     if stop < 2 * _SETTLED or not np.isfinite(y[stop - 2 * _SETTLED : stop]).all():
-        raise refusals.no_asymptote(target.label, direction)
+        raise no_asymptote(target, direction)
     x, y, rounding = direction * _FAR[:stop], y[:stop], _ULPS * target.epsilon
     size = float(np.abs(y[np.isfinite(y)][:_NEARBY]).max())
     steepest = float(np.nanmax(np.abs(np.diff(y[:_NEARBY]) / np.diff(x[:_NEARBY])), initial=0))
@@ -51,7 +51,7 @@ def find_horizon(target: Sampled, direction: int) -> Horizon:
     if other_doubt <= enough and not abs(limit - other) + doubt <= 2 * other_doubt:
         limit, doubt, noise = other, other_doubt, louder
     if not doubt <= max(enough, _CONVERGED * max(abs(limit), abs(slope))):
-        raise refusals.no_asymptote(target.label, direction)
+        raise no_asymptote(target, direction)
     gaps = np.nan_to_num(gaps - limit)
     return Horizon(slope, limit, gaps - np.clip(gaps, -noise, noise))
 

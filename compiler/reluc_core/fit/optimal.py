@@ -20,7 +20,7 @@ from reluc_core.fit.tables import solve_table
 from reluc_core.fit.walls import Walls
 from reluc_core.progress import task
 from reluc_core.proof.curvature import curvature
-from reluc_core.proof.examine import examine, refuse_jump
+from reluc_core.proof.examine import SMALL_JUMP, examine, refuse_jump
 from reluc_core.targets.base import Target
 from reluc_core.targets.enclosed import Enclosed
 from reluc_core.targets.formula import Formula
@@ -34,8 +34,6 @@ _TIGHT = 1.001
 _MOST_PASSES = 4
 # Whether one piece fewer would just meet the tolerance is looked into on grids up to this size.
 _MOST_CELLS_FOR_A_TIE = 150_000
-# A callable's jump is counted in the error while it is below this share of it.
-_SMALL_JUMP = 0.1
 
 
 def fit_target(
@@ -76,30 +74,28 @@ def _check_request(domain: Domain, rules: Constraints) -> None:
 def _fit_enclosed(
     target: Enclosed, domain: Domain, pieces: int | None, tol: float | None, rules: Constraints
 ) -> Fit:
-    jumps = examine(target, domain)
-    if jumps and tol is not None:
-        refuse_jump(target, domain, tol)
+    refuse_jump(target, domain, tol or math.inf)
     fit = None
-    if not jumps and (convex := _as_convex(target, domain, rules)):
+    if convex := _as_convex(target, domain, rules):
         fit = convex.best(pieces or 1) if tol is None else convex.fewest(tol)
     if fit is None:
         found = _solve_on_grid(Prover(target), domain, pieces, tol, rules)
         fit = _assembled(target, domain, *found)
-    if jumps and tol is None:
-        refuse_jump(target, domain, fit.error)
+    refuse_jump(target, domain, tol or fit.error)
     return fit
 
 
-def _as_convex(target: Enclosed, domain: Domain, rules: Constraints) -> Convex | None:
-    if not domain.finite or rules != Constraints(side=rules.side):
+def _as_convex(target: Target, domain: Domain, rules: Constraints) -> Convex | None:
+    if not (isinstance(target, Enclosed) and domain.finite) or rules != Constraints(
+        side=rules.side
+    ):
         return None
-    bounds = curvature(target, domain)
+    bounds = None if examine(target, domain) else curvature(target, domain)
     return Convex(target, domain, bounds, rules) if bounds else None
 
 
 def _require_convex(target: Target, domain: Domain, rules: Constraints) -> Convex:
-    smooth = isinstance(target, Enclosed) and not examine(target, domain)
-    if isinstance(target, Enclosed) and smooth and (convex := _as_convex(target, domain, rules)):
+    if convex := _as_convex(target, domain, rules):
         return convex
     raise RelucError(
         "method 'paper' needs a formula that is provably convex or concave on a finite domain, "
@@ -131,7 +127,7 @@ def _solve_on_grid(
 def _check_resolved(target: Target, grid: Grid, error: float, tol: float | None) -> None:
     """Refuse if some cell could not be thinned to well below the error."""
     place, thickness, is_point = grid.thickest()
-    if isinstance(target, Sampled) and is_point and thickness > _SMALL_JUMP * error:
+    if isinstance(target, Sampled) and is_point and thickness > SMALL_JUMP * error:
         raise refusals.jump(place)
     if tol is not None and tol < grid.resolution():
         raise refusals.unresolvable(tol, grid.resolution())

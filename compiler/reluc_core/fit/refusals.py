@@ -100,12 +100,5 @@ def zero(place: float) -> RelucError:
     )
 
 
-def no_asymptote(label: str, direction: int) -> RelucError:
-    return RelucError(
-        f"{label} has no straight asymptote towards {direction * math.inf}, so no pieces can "
-        "follow it there; give a finite domain"
-    )
-
-
 def _listed(places: tuple[float, ...]) -> str:
     return ", ".join(f"{place:g}" for place in places[:6]) + ", ..." * (len(places) > 6)

@@ -73,7 +73,7 @@ class Candidate:
     def neurons(self) -> int:
         """What the network will cost at most, found without building it where possible."""
         if self.wishes.passes is not None:
-            count = self._lowered.graph.neurons
+            count = self.lowered.graph.neurons
         else:
             shape = self.fit.polyline(self.wishes.outside)
             count = neuron_count(shape, self.topology, self._request)
@@ -81,7 +81,7 @@ class Candidate:
         return count + bool(self.fit.constraints.side and self.fit.kept_range)
 
     @cached_property
-    def _lowered(self) -> Lowered:
+    def lowered(self) -> Lowered:
         lowered = lower(self.fit.polyline(self.wishes.outside), self.topology, self._request)
         if self.wishes.passes is None:
             return lowered
@@ -97,7 +97,7 @@ class Candidate:
     @cached_property
     def sealed(self) -> Sealed:
         with task(f"building {self.topology}"):
-            graph = self._lowered.graph
+            graph = self.lowered.graph
             sealed = seal(graph, self.fit, self.wishes.dtype)
         if self.topology == "shallow" and sealed.graph.depth > max(graph.depth, 1):
             raise RelucError(
@@ -141,7 +141,7 @@ class Candidate:
             fit=fit,
             topology=self.topology,
             outside=self.wishes.outside,
-            stable=self._lowered.stable,
-            steps=self._lowered.steps,
+            stable=self.lowered.stable,
+            steps=self.lowered.steps,
             alternatives=alternatives,
         )

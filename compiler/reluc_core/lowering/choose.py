@@ -16,9 +16,10 @@ from reluc_core.lowering.fits import Fits
 from reluc_core.targets.base import Target
 from reluc_core.topologies.lower import TOPOLOGIES
 
-# Each refit leaves this much more room than the last stray took, since the next will differ.
+# Each refit leaves this much more room than the least stray took, since the next will differ.
 _ROOM = 1.05
-_MOST_REFITS = 8
+_MOST_REFITS = 12
+_STRIDE = 0.03  # of the stray, for each miss so far
 _LARGEST_STEP = 0.6
 # Layouts of one function differ in rounding by less than this factor.
 _HOPELESS = 2
@@ -35,17 +36,21 @@ _MOST_RIVAL_NEURONS = 8192
 def compile_target(target: Target, domain: Domain, wishes: Wishes) -> Compiled:
     """Fit, lower, store and bound. One of `pieces`, `tol` and `neurons` is set in `wishes`."""
     fits = Fits(target, domain, wishes)
+    if wishes.topology == "sawtooth" and not fits.is_quadratic:
+        raise RelucError(
+            f"sawtooth holds only a quadratic on a finite domain, which {target.label} on "
+            f"{domain} is not; use topology compact or auto"
+        )
     if wishes.pieces is not None:
-        fit = fits.get(pieces=wishes.pieces)
-        _topologies(wishes, fits)
-        return compile_fit(fit, wishes)
+        return compile_fit(fits.get(pieces=wishes.pieces), wishes)
     if wishes.neurons is not None:
-        budget = wishes.neurons
-        tried = _each(_topologies(wishes, fits), lambda name: within_budget(fits, name, budget))
+        # Sawtooth itself refuses a fit of the wrong shape, but a search has to ask first.
+        budget, names = wishes.neurons, _topologies(wishes, fits.is_quadratic)
+        tried = _each(names, lambda name: within_budget(fits, name, budget))
         return _finish(min(tried, key=lambda option: (option.error, option.neurons)), tried)
     assert wishes.tol is not None
     fit = _first_fit(fits, wishes.tol)
-    tried = _each(_topologies(wishes, fits), lambda name: Candidate(fit, name, wishes))
+    tried = _each(_topologies(wishes), lambda name: Candidate(fit, name, wishes))
     return _meet_tolerance(tried, wishes.tol, fits)
 
 
@@ -58,38 +63,30 @@ def compile_fit(fit: Fit, wishes: Wishes) -> Compiled:
     return _finish(good or min(tried, key=lambda option: option.error), tried)
 
 
-def _topologies(wishes: Wishes, fits: Fits | None = None) -> list[str]:
+def _topologies(wishes: Wishes, quadratic: bool = True) -> list[str]:
     """The topologies to try. `auto` leaves out those that are unstable or never the smallest."""
-    if wishes.topology == "sawtooth" and fits and not fits.is_quadratic:
-        raise RelucError(
-            f"sawtooth holds only a quadratic on a finite domain, which {fits.target.label} on "
-            f"{fits.domain} is not; use topology compact or auto"
-        )
     if wishes.topology != "auto":
         return [wishes.topology]
     if wishes.width is not None:
         return ["fixed-width"]
     if not wishes.optimize:
         return ["fixed-depth"]
-    # A given fit of the wrong shape is refused by sawtooth itself; a search has to ask first.
-    quadratic = not (fits and wishes.neurons) or fits.is_quadratic
-    return ["fixed-depth", "compact", *["sawtooth"] * quadratic]
+    return ["fixed-depth", "compact", "sawtooth"] if quadratic else ["fixed-depth", "compact"]
 
 
 def _each(topologies: Iterable[str], make: Callable[[str], Candidate]) -> list[Candidate]:
     """A candidate for each topology that can hold the function, or else the first refusal."""
-    candidates, refusals = [], []
+    costs, refusals = {}, []
     for topology in topologies:
         try:
             candidate = make(topology)
-            if candidate.neurons >= 0:
-                candidates.append(candidate)
+            costs[candidate] = candidate.neurons
         except RelucError as refusal:
             refusals.append(refusal)
-    if not candidates:
+    if not costs:
         raise refusals[0]
-    rivals = [option for option in candidates if option.neurons <= _MOST_RIVAL_NEURONS]
-    return rivals or [min(candidates, key=lambda option: option.neurons)]
+    most = max(_MOST_RIVAL_NEURONS, min(costs.values()))
+    return [candidate for candidate, neurons in costs.items() if neurons <= most]
 
 
 def _cheapest(tried: list[Candidate], good: Callable[[Candidate], bool]) -> Candidate | None:
@@ -114,7 +111,7 @@ def _first_fit(fits: Fits, tol: float) -> Fit:
 
 def _meet_tolerance(tried: list[Candidate], tol: float, fits: Fits | None) -> Compiled:
     """Take the cheapest candidate; if rounding breaks the tolerance, give it more pieces."""
-    waiting, failed = list(tried), []
+    waiting, failed = list(tried), list[Candidate]()
     while waiting:
         fewest = min(option.neurons for option in waiting)
         batch = [option for option in waiting if option.neurons == fewest]
@@ -123,13 +120,9 @@ def _meet_tolerance(tried: list[Candidate], tol: float, fits: Fits | None) -> Co
         for option in batch:
             waiting.remove(option)
             failed.append(option)
-            stray = option.sealed.stray
-            # One layout may round far more than the next, so no step stakes much on its stray.
-            left = max(tol - _ROOM * stray, min(option.fit.error, tol) * _LARGEST_STEP)
-            refits = sum(other.topology == option.topology for other in failed)
-            hopeful = left >= _LEAST_SHARE * tol and stray < _HOPELESS * tol
-            if fits and hopeful and refits <= _MOST_REFITS:
-                waiting += _with_room(fits, option.topology, left)
+            strays = [other.sealed.stray for other in failed if other.topology == option.topology]
+            if fits and (share := _next_share(option.fit.error, strays, tol)):
+                waiting += _with_room(fits, option.topology, share)
     closest = min(failed, key=lambda option: option.error)
     if closest.fit.error > tol:
         raise RelucError(
@@ -137,6 +130,19 @@ def _meet_tolerance(tried: list[Candidate], tol: float, fits: Fits | None) -> Co
             "compile the function itself, so that it can be fitted with more pieces"
         )
     _refuse_tolerance(closest, tol, closest.sealed.stray)
+
+
+def _next_share(error: float, strays: list[float], tol: float) -> float | None:
+    """The fit's share of the tolerance for another try, after a miss with each of the strays.
+
+    One layout may round three times as much as the next, so hope for the least stray seen, and
+    step past the layouts that were tried.
+    """
+    error, least = min(error, tol), min(strays)
+    share = min(tol - _ROOM * least, error - _STRIDE * len(strays) * least)
+    share = max(share, error * _LARGEST_STEP)
+    hopeful = share >= _LEAST_SHARE * tol and least < _HOPELESS * tol
+    return share if hopeful and len(strays) <= _MOST_REFITS else None
 
 
 def _with_room(fits: Fits, topology: str, tol: float) -> list[Candidate]:
@@ -154,9 +160,9 @@ def _refuse_tolerance(closest: Candidate, tol: float, stray: float) -> NoReturn:
         for dtype in DTYPES[DTYPES.index(wishes.dtype) + 1 :]
         if stray * epsilon(dtype) / epsilon(wishes.dtype) < tol / 4
     ]
-    ways = [f"dtype {dtype}" for dtype in wider[:1]] + ["topology auto"] * (
-        wishes.topology != "auto"
-    )
+    ways = [f"dtype {dtype}" for dtype in wider[:1]]
+    if wishes.topology != "auto":
+        ways.append("topology auto")
     raise RelucError(
         f"a tolerance of {tol:g} is finer than {wishes.dtype} can deliver here, where rounding "
         f"takes {stray:.2g} on top of the fit's error; "

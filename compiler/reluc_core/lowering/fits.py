@@ -35,7 +35,7 @@ class Fits:
 
     @cached_property
     def is_quadratic(self) -> bool:
-        if not self.domain.finite or any(fit.curvature is None for fit in self._made.values()):
+        if not self.domain.finite or self.wishes.constraints.through:
             return False
         fit = self.get(pieces=_TELLING_PIECES)
         return fit.pieces == _TELLING_PIECES and is_parabola(fit.polyline())

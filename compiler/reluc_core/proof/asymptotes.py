@@ -25,14 +25,17 @@ def asymptote(target: Target, direction: int) -> Asymptote | None:
 
 
 def require_asymptote(target: Target, direction: int) -> Asymptote:
-    line = asymptote(target, direction)
-    if line is None:
-        raise RelucError(
-            f"no straight asymptote of {shortened(target.label)} was found as x goes to "
-            f"{direction * math.inf:+}, and a ReLU network ends in a straight line; give the "
-            "domain a finite end there"
-        )
-    return line
+    if line := asymptote(target, direction):
+        return line
+    raise no_asymptote(target, direction)
+
+
+def no_asymptote(target: Target, direction: int) -> RelucError:
+    return RelucError(
+        f"no straight asymptote of {shortened(target.label)} was found as x goes to "
+        f"{direction * math.inf:+}, and a ReLU network ends in a straight line; give the domain a "
+        "finite end there"
+    )
 
 
 def tail_gap(

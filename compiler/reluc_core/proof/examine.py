@@ -25,10 +25,12 @@ _MOST_FOLLOWED = 256
 # A change below this share of the function's size is rounding, not a jump.
 _UNSEEN = 1e-13
 # A jump of under this share of the error is only counted in the bound.
-_SMALL_JUMP = 0.1
+SMALL_JUMP = 0.1
 # A jump is hardly larger across a cell this many times wider. A steep but continuous place, up to
 # x^0.05 at 0, changes by more than `_STEEP` times as much.
 _NEIGHBOURHOOD, _STEEP = 256, 1.25
+# Exact values show at least this share of a true jump.
+_SURE = 0.1
 # With no asymptote to go by, an infinite side is examined this many times past the finite one.
 _BLIND_REACH = 16.0
 # By here an exponential approach to an asymptote is over, and one like 1/x is not.
@@ -44,6 +46,7 @@ class Jump(NamedTuple):
 def examine(target: Enclosed, domain: Domain) -> Jump | None:
     """The largest jump found. Refuses a target that is not finite; mends what is removable."""
     ends = np.array(_finite_part(target, domain))
+    target.mend_ends(Domain(*ends.tolist()))
     left, right, size = ends[:1], ends[1:], 0.0
     steps: list[tuple[Floats, Floats]] = []
     for depth in count():
@@ -81,10 +84,11 @@ def examine(target: Enclosed, domain: Domain) -> Jump | None:
 def refuse_jump(target: Enclosed, domain: Domain, error: float) -> None:
     """Refuse a target with a jump, unless that is far below the error."""
     jump = examine(target, domain)
-    if jump and jump.size > _SMALL_JUMP * error:
+    if jump and jump.size > SMALL_JUMP * error:
         raise RelucError(
-            f"{shortened(target.label)} jumps by {jump.size:.3g} at x = {jump.x:.10g}, but a "
-            "ReLU network cannot jump; choose a domain on one side of it, or use a ramp instead"
+            f"{shortened(target.label)} jumps by {jump.size:.3g} at x = {jump.x:.10g}, from one "
+            "float64 to the next, but a ReLU network cannot jump; choose a domain that stops short "
+            "of that place, or use a ramp instead"
         )
 
 
@@ -152,6 +156,7 @@ def _plainest(low: float, high: float) -> float:
     return next(x for x in guesses if low <= x <= high)
 
 
+@np.errstate(all="ignore")
 def _largest_jump(
     target: Enclosed, ends: Floats, steps: list[tuple[Floats, Floats]]
 ) -> Jump | None:
@@ -163,8 +168,13 @@ def _largest_jump(
     # Intervals alone cannot tell that x^x is continuous at 0.
     _mend(target, left[sizes > 0], right[sizes > 0])
     sizes = _jump_sizes(target, Interval(left, right), Interval(*ends))
+    # An infinite slope can blow rounding up to look like a jump, as in asin(sin(x)).
+    places = np.array([*map(_plainest, left, right)])
+    exact = target.enclose_points(np.concatenate([left, places, right]), UNDERFLOWED)
+    change = np.ptp(np.reshape([exact.low, exact.high], (6, -1)), axis=0)
+    sizes[change < _SURE * sizes] = 0
     k = int(np.argmax(sizes))
-    return Jump(_plainest(left[k], right[k]), float(sizes[k])) if sizes[k] > 0 else None
+    return Jump(float(places[k]), float(sizes[k])) if sizes[k] > 0 else None
 
 
 def _jump_sizes(target: Enclosed, cells: Interval, whole: Interval) -> Floats:

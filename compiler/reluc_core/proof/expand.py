@@ -147,9 +147,11 @@ def _erfc(u: Series) -> Series:
         return u.through(arb_series.erfc)
     if u.sign == -1:
         return u.term(2) - _erfc(-u)
-    # The first term of the asymptotic series overshoots by less than the second.
+    # What the asymptotic series leaves out is a share, from 0 to 1, of its next term.
     inverse = _reciprocal(u)
-    correction = u.term(1) - u.term(arb(0.25, 0.25)) * inverse * inverse
+    square, correction = inverse * inverse, u.term(arb(0.5, 0.5))
+    for k in reversed(range(u.length)):
+        correction = u.term(1) - u.term(k + 0.5) * square * correction
     return _exp(-(u * u)) * inverse * correction * u.term(arb.pi().rsqrt())
 
 

@@ -11,6 +11,7 @@ from flint import arb
 from reluc_core.domain import Domain
 from reluc_core.proof.balls import Ball, ball_value, float_bounds, working_precision
 from reluc_core.proof.cells import FARTHEST, least_power
+from reluc_core.proof.enclose import enclose
 from reluc_core.proof.expand import expand
 from reluc_core.proof.interval import EPSILON, EVERYTHING, UNDERFLOWED, Interval
 from reluc_core.proof.series import (
@@ -31,6 +32,7 @@ from reluc_core.targets.expr import Expr, X, call, constant
 _TAIL_TERMS = 4
 _PATCH_TERMS = 9  # the most that python-flint's series hold by default
 _USUAL_BINADE = 5  # patches of ordinary formulas start 32 out along a tail, or 1/32 from a point
+_USELESS = 1000  # times as wide as the plain enclosure
 # Steps of a quadratic iteration: a few to find the root's basin, a dozen to reach `PRECISION`.
 _ROOT_STEPS = 24
 _ROOT_BITS = CERTAIN_BITS + 200
@@ -84,7 +86,12 @@ def _powers(series: Series | None, u: Expr, side: int, inverse: bool) -> _Powers
     """The series in terms of u, which has the sign of `side`; |u| is `t / START` or its inverse."""
     if series is None or (inverse and series.grows):
         return None
-    plain = {s: c for s, c in series.terms if s == (0, 0, 0, s[3], 0) and is_constant(c)}
+    # Beside a point a logarithm would have no value at the point itself.
+    plain = {
+        scale: c
+        for scale, c in series.terms
+        if not any(scale[:3]) and scale[4] in (0, UNIT * (not inverse)) and is_constant(c)
+    }
     rest = _values(series.part(lambda scale: scale not in plain))
     terms, weights = [], []
     for scale, coefficient in plain.items():
@@ -95,7 +102,8 @@ def _powers(series: Series | None, u: Expr, side: int, inverse: bool) -> _Powers
         else:
             weight, base = weights[-1], call("abs", u)
         power = base ** _rounded(-exponent if inverse else exponent)
-        terms.append(_rounded(weight) * power if scale != FLAT else _rounded(weight))
+        term = _rounded(weight) * power if scale[3] else _rounded(weight)
+        terms.append(term * (call("log", side * u) + call("log", START)) if scale[4] else term)
     sizes = [abs(float(weight)) for weight in weights] or [0.0]
     if not math.isfinite(rest.magnitude + max(sizes)):
         return None
@@ -139,10 +147,11 @@ def point_patch(expr: Expr, cause: Expr, stretch: Domain) -> Patch | None:
     with working_precision(PRECISION):
         centre = _root(cause, stretch)
         sides = [] if centre is None else [s for s in (-1, 1) if _has_limit(expr, centre, s)]
-        return _around(expr, centre, sides) if sides else None
+        return _around(expr, centre, sides, stretch.low == centre) if sides else None
 
 
-def _around(expr: Expr, centre: Ball, sides: list[int]) -> Patch | None:
+def _around(expr: Expr, centre: Ball, sides: list[int], from_right: bool) -> Patch | None:
+    """Where the two limits differ, the centre takes the one `from_right`, or else the left."""
     offset = X - _rounded(centre)
 
     def attempt(nearness: float) -> _Powers | None:
@@ -153,16 +162,20 @@ def _around(expr: Expr, centre: Ball, sides: list[int]) -> Patch | None:
         left, right = found[0], found[-1]
         if left is None or right is None:
             return None
-        tree = (
-            left.tree if left.tree is right.tree else call("where", offset, right.tree, left.tree)
+        branches = (
+            (-offset, left.tree, right.tree) if from_right else (offset, right.tree, left.tree)
         )
+        tree = left.tree if left.tree is right.tree else call("where", *branches)
         return _Powers(tree, max(left.blur, right.blur), left.negligible and right.negligible)
 
     # However slowly the limit is approached, the patch must reach the next floats.
     nearness, found = _widest(attempt, 0.25 / math.ulp(float(centre)))
     low, high = (centre + side / nearness * (side in sides) for side in (-1, 1))
     covered = Domain(float_bounds(low)[1], float_bounds(high)[0])
-    return found and Patch(covered, found.tree, found.blur)
+    # A limit as slow as that of 1/log(x) has no useful series, and plain intervals do better.
+    if found is None or found.blur > _USELESS * enclose(expr, {"x": Interval(*covered)}).width:
+        return None
+    return Patch(covered, found.tree, found.blur)
 
 
 def _has_limit(expr: Expr, centre: Ball, side: int) -> bool:

@@ -59,4 +59,4 @@ def box_probes(box: Box, dtype: str, count: int = 4096) -> Floats:
         x = (low + shares * (high - low)).astype(dtype)
     x = np.where(x < low, np.nextafter(x, np.array(np.inf, dtype)), x)
     x = np.where(x > high, np.nextafter(x, np.array(-np.inf, dtype)), x)
-    return x.astype(np.float64)
+    return np.asarray(x, np.float64)

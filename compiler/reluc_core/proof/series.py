@@ -7,6 +7,7 @@ which no interval can do.
 
 import operator
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -46,7 +47,9 @@ def rate_of(ball: Ball) -> int:
     """The whole number nearest to a constant."""
     if not is_constant(ball):
         raise Undecided
-    return int((ball.mid() + 0.5).mid().floor().unique_fmpz())
+    # In whole numbers, so that the rates of exp(u) and exp(-u) cancel however large they are.
+    mantissa, exponent = map(int, ball.mid().man_exp())
+    return round(mantissa * Fraction(2) ** exponent)
 
 
 def _cancelled(ball: Ball, size: Ball) -> bool:

@@ -82,6 +82,10 @@ def _respelled(node: Expr) -> Expr:
     match node.op, first.op, last.op:
         case "mul", _, _ if first is last:
             return first**2
+        case "div", "var", _ if first is last:
+            return ONE
+        case "sqrt", "pow", _ if first.args[1] is constant(2):
+            return call("abs", first.args[0])
         case "pow", "e", _:
             return call("exp", last)
         case "sub", "exp", _ if last is ONE:

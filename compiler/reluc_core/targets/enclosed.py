@@ -58,3 +58,6 @@ class Enclosed(Target):
     def mend(self, stretch: Domain) -> bool:
         """Try to enclose f by other means where `jet` fails; return whether anything changed."""
         return False
+
+    def mend_ends(self, domain: Domain) -> None:
+        """Where f has no value at an end of a finite domain, take its limit from inside."""

@@ -10,13 +10,14 @@ import numpy as np
 from reluc_core.arrays import Floats, Indices
 from reluc_core.domain import WHOLE_LINE, Domain
 from reluc_core.limits import MAX_SINGULARITIES
+from reluc_core.proof.asymptotes import asymptote
 from reluc_core.proof.cells import divisible
 from reluc_core.proof.enclose import Jet, enclose, enclose_all
 from reluc_core.proof.interval import UNDERFLOWED, Interval
 from reluc_core.targets.calculus import expanded, with_derivatives
-from reluc_core.targets.catalogue import FUNCTIONS, PRIMITIVES
+from reluc_core.targets.catalogue import PRIMITIVES
 from reluc_core.targets.enclosed import Enclosed, Patch, Tail
-from reluc_core.targets.expr import Expr, X, call, nodes
+from reluc_core.targets.expr import Expr, call, nodes
 from reluc_core.targets.syntax import formula_text
 from reluc_core.targets.values import evaluate_expr, filled, float_program
 
@@ -24,7 +25,7 @@ from reluc_core.targets.values import evaluate_expr, filled, float_program
 _LARGE = 2.0**26
 # Arb takes some microseconds an operation, so one call sends it no more points than this.
 _MOST_SHARPENED = 10_000
-_MOST_MENDED_POINTS = 4
+_MOST_FAILED_MENDS = 4
 _GOOD_ENOUGH = 1e-11  # a value this certain, as a share of itself, is left as float64 gave it
 _ROUNDED_END = 4  # ulps
 
@@ -47,11 +48,8 @@ class Formula(Enclosed):
 
     @property
     def own_domain(self) -> Domain | None:
-        """The whole line, for a catalogue function with straight asymptotes."""
-        from reluc_core.proof.asymptotes import asymptote
-
-        named = self.expr.op in FUNCTIONS and self.expr.args == (X,)
-        return WHOLE_LINE if named and asymptote(self, -1) and asymptote(self, 1) else None
+        """The whole line, if there is a straight asymptote at each end."""
+        return WHOLE_LINE if asymptote(self, -1) and asymptote(self, 1) else None
 
     def __call__(self, x: Floats) -> Floats:
         points = np.asarray(x, dtype=np.float64).ravel()
@@ -79,12 +77,19 @@ class Formula(Enclosed):
             farthest = float(np.max(direction * x[doubtful]))
             if farthest > _LARGE or (farthest > 0 and self._overflows(direction * farthest)):
                 self._patch_tail(direction)
-        for place in dict.fromkeys(x[doubtful[:_MOST_MENDED_POINTS]].tolist()):
-            self.mend(Domain(place, place))
-        for low, high in (patch.stretch for patch in self._patches):
-            doubtful = doubtful[(x[doubtful] < low) | (x[doubtful] > high)]
-        doubtful = doubtful[:_MOST_SHARPENED]
+        # Holes come first, and each may be mended; a few failures show that the rest are none.
+        failures = 0
+        for place in dict.fromkeys(x[self._unpatched(x, doubtful)[:MAX_SINGULARITIES]].tolist()):
+            failures += not self.mend(Domain(place, place))
+            if failures == _MOST_FAILED_MENDS:
+                break
+        doubtful = self._unpatched(x, doubtful)[:_MOST_SHARPENED]
         y[doubtful] = self._precise(x[doubtful], y[doubtful])
+
+    def _unpatched(self, x: Floats, chosen: Indices) -> Indices:
+        for low, high in (patch.stretch for patch in self._patches):
+            chosen = chosen[(x[chosen] < low) | (x[chosen] > high)]
+        return chosen
 
     def _precise(self, x: Floats, plain: Floats) -> Floats:
         """The values by Arb, or the best that can be said of the plain ones where it has none."""
@@ -176,6 +181,11 @@ class Formula(Enclosed):
             self._overflows(end) and self._patch_tail(1 if end > 0 else -1) for end in stretch
         )
 
+    def mend_ends(self, domain: Domain) -> None:
+        for end, other in (domain, domain[::-1]):
+            if self._raises(end, divide="raise", invalid="raise"):
+                self.mend(Domain(*sorted((end, math.nextafter(end, other)))))
+
     @cached_property
     def _causes(self) -> tuple[Expr, ...]:
         """The parts at whose zeros the formula may be singular."""
@@ -191,8 +201,15 @@ class Formula(Enclosed):
 
     def _overflows(self, x: float) -> bool:
         """Whether a part of the formula overflows or underflows there."""
+        if self._raises(x, over="raise", under="raise"):
+            return True
+        # erfc underflows without a word.
+        sizes = enclose_all(self._causes, {"x": Interval.of(x)}) if abs(x) > 1 else []
+        return any(0 < size.magnitude < UNDERFLOWED for size in sizes)
+
+    def _raises(self, x: float, **faults: Any) -> bool:
         try:
-            with np.errstate(all="ignore", over="raise", under="raise"):
+            with np.errstate(all="ignore", **faults):
                 float_program(expanded(self.expr)).run({"x": np.array([x])})
         except FloatingPointError:
             return True

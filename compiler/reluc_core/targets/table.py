@@ -64,6 +64,8 @@ def _column(values: ArrayLike, name: str) -> Floats:
         column = column[:, 0]
     if column.ndim != 1:
         raise RelucError(f"the table's {name} has shape {column.shape}; give a flat array")
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        column = np.where(values.mask.ravel(), "masked", column.astype(object))
     numbers = column if column.dtype.kind in "biuf" else np.array([*map(_number, column.tolist())])
     if len(bad := np.flatnonzero(~np.isfinite(numbers))):
         raise RelucError(
