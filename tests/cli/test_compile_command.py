@@ -81,6 +81,22 @@ def test_bad_input_gets_one_line_and_no_file(tmp_path, capsys, words, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_running_out_of_memory_gets_one_line(monkeypatch, capsys):
+    def exhausted(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr("reluc.compiling.compile", exhausted)
+    assert main(["compile", "gelu", "--pieces", "4"]) == 2
+    assert "not enough memory" in capsys.readouterr().err
+
+
+def test_a_reader_may_stop_early():
+    command = [sys.executable, "-m", "reluc", "compile", "relu", "--pieces", "2"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
 @pytest.mark.parametrize(
     ("words", "unwanted"),
     [

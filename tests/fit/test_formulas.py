@@ -198,3 +198,10 @@ def test_a_limit_too_slow_for_float64_counts_in_the_bound():
 def test_room_to_spare_does_not_send_an_end_knot_far_out(name, pieces):
     widths = np.diff(fit_of(name, pieces=pieces).polyline().knots)
     assert 0.5 < widths[-1] / widths[-2] < 3
+
+
+def test_waves_too_many_to_follow_cost_only_their_height(monkeypatch):
+    monkeypatch.setattr("reluc_core.fit.grid._SMALL_GRID", 500)
+    monkeypatch.setattr("reluc_core.fit.grid._SPARE_CELLS", 1000)
+    fit = fit_of("sin(x)", (0, 1e7), pieces=5)
+    assert seen_error(fit, np.sin, each=100_000) <= fit.error < 1.001

@@ -84,6 +84,12 @@ def test_continuous_functions_pass(text, low, high):
     assert examine(formula(text), Domain(low, high)) is None
 
 
+def test_too_many_holes_are_refused_as_such(monkeypatch):
+    monkeypatch.setattr("reluc_core.targets.formula.MAX_SINGULARITIES", 3)
+    with pytest.raises(RelucError, match="more than 3 removable"):
+        examine(formula("sin(2*x)/sin(x)"), Domain(1, 20))
+
+
 @pytest.mark.parametrize(
     ("text", "low", "high", "expected"),
     [

@@ -6,6 +6,7 @@ the compiler inside `run`, so that help and usage errors come at once.
 
 import json
 import math
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -24,6 +25,7 @@ _COMMANDS = {
     "sweep": "tabulate error against size for each topology",
     "inspect": "describe a network's layers, pieces and idle neurons",
 }
+_NO_MEMORY = "there is not enough memory for this request; ask for a smaller one, or free some"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,16 +37,30 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         with quick_start(), progress_on_terminal():
             outcome = args.run(args)
-    except RelucError as refusal:
-        print(f"reluc: {refusal}", file=sys.stderr)
+        _report(_json_text(outcome) if args.json else outcome.text)
+    except (RelucError, MemoryError) as refusal:
+        message = _NO_MEMORY if isinstance(refusal, MemoryError) else str(refusal)
+        print(f"reluc: {message}", file=sys.stderr)
         if "--json" in words:
-            print(json.dumps({"ok": False, "message": str(refusal)}))
+            print(json.dumps({"ok": False, "message": message}))
         return 1 if isinstance(refusal, CheckFailed) else 2
     except KeyboardInterrupt:
         print("reluc: interrupted", file=sys.stderr)
         return 130
-    print(_json_text(outcome) if args.json else outcome.text)
     return 0 if outcome.ok else 1
+
+
+def _report(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        # Python would try again on exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader such as `head` may stop early.
+        if not isinstance(error, BrokenPipeError):
+            raise RelucError(
+                f"cannot print the report: {error.strerror}; send it elsewhere"
+            ) from None
 
 
 def _parser(words: Sequence[str]) -> Parser:

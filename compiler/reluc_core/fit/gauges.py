@@ -11,7 +11,7 @@ from reluc_core.domain import Domain
 from reluc_core.fit import refusals
 from reluc_core.fit.horizon import find_horizon
 from reluc_core.proof.asymptotes import require_asymptote, tail_gap
-from reluc_core.proof.interval import EPSILON
+from reluc_core.proof.interval import EPSILON, Interval
 from reluc_core.proof.promise import tail_rate
 from reluc_core.proof.sag import sag
 from reluc_core.targets.base import Target
@@ -33,6 +33,9 @@ class Gauge(Protocol):
 
     def sag(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
         """How far f goes below and above its chord on the cells `x[0]` to `x[1]`; f(x) is y."""
+
+    def extremes(self, left: Floats, right: Floats) -> tuple[Floats, Floats]:
+        """Bounds on f over each cell; infinite if unknown."""
 
     def asymptote(self, direction: int) -> Pair:
         """Its slope and intercept. Refuses if there is none."""
@@ -57,6 +60,12 @@ class Prover:
 
     def sag(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
         return sag(self.target, x[0], x[1])
+
+    def extremes(self, left: Floats, right: Floats) -> tuple[Floats, Floats]:
+        if not len(left):
+            return left, right
+        values = self.target.jet(Interval(left, right)).value
+        return values.low, values.high
 
     def asymptote(self, direction: int) -> Pair:
         return require_asymptote(self.target, direction)
@@ -98,6 +107,9 @@ class Sampler:
         # With no float between its ends, a cell can show a jump only by their difference.
         stray = np.where((probes == x[0]) | (probes == x[1]), y[1] - y[0], stray)
         return np.maximum(-stray, 0), np.maximum(stray, 0)
+
+    def extremes(self, left: Floats, right: Floats) -> tuple[Floats, Floats]:
+        return np.full_like(left, -np.inf), np.full_like(right, np.inf)
 
     def asymptote(self, direction: int) -> Pair:
         return self._horizon(direction)[:2]

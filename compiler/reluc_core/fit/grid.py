@@ -29,6 +29,8 @@ _SPARE_CELLS, _CELLS_A_PIECE, _MOST_CELLS = 2**20, 300, 2**25
 # A tail that fades slowly is left this many times thicker than a cell. That costs nothing unless
 # the last knot lies as far out, and thinning it could take a million oscillations.
 _NEAR, _THICK_TAIL = 64.0, 128
+_UNRESOLVED = 2  # times as thick as the goal
+_LEVEL = 16  # near a crest f changes by up to 8 sags across a cell, and intervals may double that
 _FARTHEST = 1e100  # beyond, formulas begin to overflow
 _SECANT = 1e-5  # a step, as a share of the span, that gives a slope to about its square
 
@@ -88,15 +90,9 @@ class Grid:
         return place, float(thickness[cell]), bool(self._floats_apart(ends)[0] < 2)
 
     def band(self) -> Band:
-        x, values, low, high = self.points
-        below, above = np.zeros((2, len(x)))
-        for vertices in (slice(None, -1), slice(1, None)):
-            np.maximum(below[vertices], self.sags[0], out=below[vertices])
-            np.maximum(above[vertices], self.sags[1], out=above[vertices])
-        # The bounds at a point leave room for no further rounding.
-        blur = EPSILON * (np.abs(values) + below + above)
-        low, high = low - (below + blur), high + (above + blur)
-        trough, crest = high.copy(), low.copy()
+        x, values = self.points[:2]
+        crest, trough = _walls(self.points, self.sags)
+        low, high = self._level_walls() or (crest.copy(), trough.copy())
         tails: list[Tail | None] = [None, None]
         for side, (slope, intercept) in self.lines.items():
             end = min(-side, 0)
@@ -117,11 +113,30 @@ class Grid:
             widths /= np.abs(values)
         return max(4 * float(widths.max()), LEAST_ERROR)
 
+    def _level_walls(self) -> tuple[Floats, Floats] | None:
+        """Walls that are level over each cell that still hides a wave or a step, if any does.
+
+        There the bounds on f itself are closer than its chord give or take its sag.
+        """
+        x = self.points[0]
+        cells = np.flatnonzero(self._thickness()[1] > _UNRESOLVED * self.goal)
+        least, most = self.gauge.extremes(x[cells], x[cells + 1])
+        level = most - least < _LEVEL * self.sags[:, cells].max(axis=0)
+        if not level.any():
+            return None
+        cells, sags = cells[level], self.sags.copy()
+        sags[:, cells] = 0
+        low, high = _walls(self.points, sags)
+        for ends in (cells, cells + 1):
+            low[ends] = np.minimum(low[ends], least[level])
+            high[ends] = np.maximum(high[ends], most[level])
+        return low, high
+
     def _suitable_goal(self, error: float) -> float:
         x, y, relative = self.points[0], self.points[1], self.rules.relative
         cheap = 2 * (float(demand(x, y, relative).sum()) / _CHEAP_CELLS) ** 2
         goal = THICKNESS * error
-        return max(min(goal, cheap), goal / _MOST_THINNING, self.resolution() / 4)
+        return max(min(goal, cheap), goal / _MOST_THINNING, self.resolution() / 32)
 
     def _thickness(self) -> tuple[Floats | float, Floats]:
         """What each cell's error is divided by, and its thickness so divided."""
@@ -254,3 +269,15 @@ class Grid:
     def _sags(self, left: Floats, right: Floats) -> Floats:
         x, y = np.stack([left[:2], right[:2]], axis=1)
         return np.array(self.gauge.sag(x, y))
+
+
+def _walls(points: Floats, sags: Floats) -> tuple[Floats, Floats]:
+    """Polylines below and above f: each vertex's bounds, widened by the larger sag beside it."""
+    _, values, low, high = points
+    below, above = np.zeros((2, len(values)))
+    for vertices in (slice(None, -1), slice(1, None)):
+        np.maximum(below[vertices], sags[0], out=below[vertices])
+        np.maximum(above[vertices], sags[1], out=above[vertices])
+    # The bounds at a point leave room for no further rounding.
+    blur = EPSILON * (np.abs(values) + below + above)
+    return low - (below + blur), high + (above + blur)

@@ -107,7 +107,7 @@ def _look_up_rounding(shape: Polyline, x: Floats, dtype: str) -> Floats:
     rises = np.concatenate([[0], np.abs(np.diff(shape.values)), [0]])
     rise = rises[np.searchsorted(shape.knots, x)]
     ulps = _PROVABLE_ULPS if dtype == "float64" else 1
-    return epsilon(dtype) * (ulps * np.abs(shape(x)) + 2 * rise)
+    return np.asarray(epsilon(dtype) * (ulps * np.abs(shape(x)) + 2 * rise))
 
 
 def largest_share(distances: Floats, values: Floats, fit: Fit) -> float:

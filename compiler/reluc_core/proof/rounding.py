@@ -5,7 +5,7 @@ Running is measured, because the textbook worst case is 50 to 270 times too larg
 
 import numpy as np
 
-from reluc_core.arrays import Floats, epsilon, rounded
+from reluc_core.arrays import Floats, Indices, epsilon, rounded
 from reluc_core.domain import Box
 from reluc_core.ir.evaluate import evaluate
 from reluc_core.ir.graph import Graph
@@ -18,6 +18,7 @@ deviations, and the worst of all 2^32 inputs near six. float16 has few enough to
 # Adding term by term runs without BLAS, so large graphs get that only on some of the probes.
 _MOST_TERMS = 3 * 10**7
 _FEWEST_PROBES = 256
+_BLAS_GAIN = 16  # times as many get the matrix product
 
 
 def measure_rounding(graph: Graph, x: Floats, dtype: str) -> Floats:
@@ -31,17 +32,24 @@ def measure_rounding(graph: Graph, x: Floats, dtype: str) -> Floats:
 
 def rounding_seen(graph: Graph, x: Floats, dtype: str) -> Floats:
     """The worst rounding at each probe among three summation orders; infinite on overflow."""
-    count = max(_FEWEST_PROBES, _MOST_TERMS // max(graph.weight.nnz, 1))
-    some = np.unique(np.linspace(0, len(x) - 1, min(count, len(x))).astype(np.intp))
-    exact = evaluate(graph, x)
-    if dtype == "float64":
-        exact[some] = evaluate(graph, x[some], "longdouble")
+    few = max(_FEWEST_PROBES, _MOST_TERMS // max(graph.weight.nnz, 1))
+    # float64 is judged against long doubles, which have no BLAS either.
+    judge, many = ("longdouble", few) if dtype == "float64" else ("float64", _BLAS_GAIN * few)
+    rows = _spread(len(x), many)
+    exact, seen = evaluate(graph, x[rows], judge), np.zeros((len(x), graph.outputs))
     with np.errstate(over="ignore", invalid="ignore"):
-        seen = np.abs(evaluate(graph, x, dtype) - exact)
+        seen[rows] = np.abs(evaluate(graph, x[rows], dtype) - exact)
+        some = _spread(len(rows), few)
+        rows, exact = rows[some], exact[some]
         for order in ("forwards", "backwards"):
-            run = evaluate(graph, x[some], dtype, order)
-            seen[some] = np.maximum(seen[some], np.abs(run - exact[some]))
+            run = evaluate(graph, x[rows], dtype, order)
+            seen[rows] = np.maximum(seen[rows], np.abs(run - exact))
     return np.where(np.isnan(seen), np.inf, seen)
+
+
+def _spread(size: int, most: int) -> Indices:
+    """At most that many indices, evenly from the first to the last."""
+    return np.linspace(0, size - 1, min(most, size)).round().astype(np.intp)
 
 
 def storage_bound(graph: Graph, box: Box, dtype: str) -> Floats:
@@ -57,4 +65,5 @@ def storage_bound(graph: Graph, box: Box, dtype: str) -> Floats:
     for first, last in zip(graph.starts[1:-1], graph.starts[2:], strict=True):
         moved[first:last] += gains[first - graph.inputs : last - graph.inputs] @ moved
     # The sums above are of positive terms, each rounded once.
-    return moved[-graph.outputs :] * (1 + epsilon("float64") * (graph.weight.nnz + len(own)))
+    slack = 1 + epsilon("float64") * (graph.weight.nnz + len(own))
+    return np.asarray(moved[-graph.outputs :] * slack)

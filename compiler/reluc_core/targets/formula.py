@@ -9,6 +9,7 @@ import numpy as np
 
 from reluc_core.arrays import Floats, Indices
 from reluc_core.domain import WHOLE_LINE, Domain
+from reluc_core.errors import RelucError
 from reluc_core.limits import MAX_SINGULARITIES
 from reluc_core.proof.asymptotes import asymptote
 from reluc_core.proof.cells import divisible
@@ -18,7 +19,7 @@ from reluc_core.targets.calculus import expanded, with_derivatives
 from reluc_core.targets.catalogue import PRIMITIVES
 from reluc_core.targets.enclosed import Enclosed, Patch, Tail
 from reluc_core.targets.expr import Expr, call, nodes
-from reluc_core.targets.syntax import formula_text
+from reluc_core.targets.syntax import formula_text, shortened
 from reluc_core.targets.values import evaluate_expr, filled, float_program
 
 # Past this size, terms that cancel take half of float64's digits with them.
@@ -166,8 +167,6 @@ class Formula(Enclosed):
         return np.extract(np.isfinite(ends), ends)
 
     def mend(self, stretch: Domain) -> bool:
-        if len(self._patches) >= MAX_SINGULARITIES:
-            return False
         if not stretch.finite:
             return self._patch_tail(1 if stretch.high == math.inf else -1)
         causes = enclose_all(self._causes, {"x": Interval(*stretch)})
@@ -223,6 +222,11 @@ class Formula(Enclosed):
     def _keep(self, patch: Patch | None) -> bool:
         if patch is None or any(patch.stretch == old.stretch for old in self._patches):
             return False
+        if len(self._patches) == MAX_SINGULARITIES:
+            raise RelucError(
+                f"{shortened(self.label)} has more than {MAX_SINGULARITIES} removable "
+                "singularities in the domain, which is the limit; narrow the domain"
+            )
         self._patches.append(patch)
         return True
 
