@@ -199,3 +199,15 @@ def test_external_data_is_read(models, tmp_path):
         onnx.load(original), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0
     )
     assert_array_equal(reluc.load(tmp_path / "m.onnx")(rows(4)), reluc.load(original)(rows(4)))
+
+
+@pytest.mark.parametrize(
+    ("operator", "neurons"), [("ReduceMean", 0), ("ReduceMax", 6), ("ReduceMin", 6)]
+)
+def test_reductions_over_features(tmp_path, operator, neurons):
+    body = f"v = Relu(w) z = Mul(x, v) y = {operator} <axes = [-1]> (z)"
+    signature = "(float[N,5] x) => (float[N,1] y)"
+    path = write_model(tmp_path / "m.onnx", body, signature, w=[1.0, 2, -3, 4, 5])
+    net, x = reluc.load(path), np.random.default_rng(0).normal(size=(200, 5))
+    assert net.neurons == neurons
+    assert np.abs(net(x).reshape(-1, 1) - in_onnxruntime(path, x)).max() < 1e-5

@@ -22,7 +22,7 @@ from support.foreign import TRAINED, write_model
         ("h = Cast <to = 10> (x) y = Cast <to = 1> (h)", "rounds float32 to float16"),
         ("h = Cast <to = 7> (x) y = Cast <to = 1> (h)", "rounds float32 to int64"),
         ("y = MatMul(x, bad)", "MatMul node 'y' has a weight that is NaN"),
-        ("y = Mul(x, endless)", "NaN, infinite"),
+        ("y = Mul(x, endless)", "NaN or infinite"),
         ("y = Mul(x, unreal)", "not a real number"),
         ("y = Div(x, zero)", "divides by zero"),
         ("y = MatMul(x, wide)", r"multiplies 2 values by weights of shape \[3, 2\]"),
@@ -127,3 +127,16 @@ def test_damaged_files_are_read_or_refused(models, tmp_path):
         with contextlib.suppress(RelucError):
             loaded += reluc.load(path).graph.outputs > 0
     assert 0 < loaded < tries
+
+
+def test_a_feature_picked_by_the_size_of_the_batch(tmp_path):
+    body = """s = Shape <end = 1> (x) alone = Equal(s, one) k = Cast <to = 7> (alone)
+        n = Neg(x) both = Concat <axis = 1> (x, n) y = Gather <axis = 1> (both, k)"""
+    with pytest.raises(RelucError, match="picks features by the size of the batch"):
+        reluc.load(write_model(tmp_path / "m.onnx", body, one=[1]))
+
+
+def test_a_complex_constant(tmp_path):
+    path = write_model(tmp_path / "m.onnx", "w = Cast <to = 1> (c) y = Mul(x, w)", c=1j)
+    with pytest.raises(RelucError, match="not a real number"):
+        reluc.load(path)

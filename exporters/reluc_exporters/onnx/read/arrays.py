@@ -161,6 +161,7 @@ CONSTANTS: dict[str, Callable[..., Any]] = {
     "Mod": lambda a, b, /, fmod=0: _elementwise(np.fmod if fmod else np.mod)(a, b),
     "Neg": lambda a, /: -a,
     "Abs": lambda a, /: abs(a),
+    "Relu": lambda a, /: np.maximum(a, 0),
     "Not": lambda a, /: ~a,
     "Sqrt": lambda a, /: np.sqrt(a),
     "Floor": lambda a, /: np.floor(a),

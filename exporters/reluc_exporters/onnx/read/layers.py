@@ -5,6 +5,7 @@ Each function takes the tracer and the operator's inputs in order, then its attr
 
 from collections.abc import Callable
 from functools import partial, reduce
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -123,17 +124,43 @@ def _scaler(tracer: Tracer, x: Value, /, offset: Any = 0, scale: Any = 1) -> Val
     return tracer.multiply(tracer.subtract(x, np.array(offset)), np.array(scale))
 
 
-def _sum(
-    tracer: Tracer, x: Value, /, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Value:
-    if axes is None or not len(axes):
-        axes = [] if noop_with_empty_axes else range(len(x.shape))
-    summed = sorted(np.arange(len(x.shape))[list(axes)])
-    for axis in summed:
-        swap = partial(np.swapaxes, axis1=axis, axis2=-1)
-        total = tracer.weigh(tracer.rearranged(x, swap), np.ones((x.shape[axis], 1)))
-        x = tracer.rearranged(total, swap)
-    return x if keepdims else tracer.rearranged(x, lambda a: a.squeeze(tuple(summed)))
+def _reduction(along_last: Callable[[Tracer, Value], Value]) -> Callable[..., Value]:
+    """The operator that reduces any axes, from one that shortens the last axis to length 1."""
+
+    def operator(
+        tracer: Tracer,
+        x: Value,
+        /,
+        axes: Any = None,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Value:
+        if axes is None or not len(axes):
+            axes = [] if noop_with_empty_axes else range(len(x.shape))
+        reduced = sorted(np.arange(len(x.shape))[list(axes)])
+        for axis in reduced:
+            swap = partial(np.swapaxes, axis1=axis, axis2=-1)
+            x = tracer.rearranged(along_last(tracer, tracer.rearranged(x, swap)), swap)
+        return x if keepdims else tracer.rearranged(x, lambda a: a.squeeze(tuple(reduced)))
+
+    return operator
+
+
+def _total(tracer: Tracer, x: Value) -> Value:
+    return tracer.weigh(x, np.ones((x.shape[-1], 1)))
+
+
+def _mean(tracer: Tracer, x: Value) -> Value:
+    return tracer.divide(_total(tracer, x), np.array(x.shape[-1]))
+
+
+def _extreme(tracer: Tracer, x: Value, sign: int = 1) -> Value:
+    """By a knock-out of halves, which share the middle element if there is one."""
+    while (size := x.shape[-1]) > 1:
+        first = tracer.rearranged(x, itemgetter(np.s_[..., : -(size // 2)]))
+        second = tracer.rearranged(x, itemgetter(np.s_[..., size // 2 :]))
+        x = _maximum(tracer, first, second, sign)
+    return x
 
 
 def _added(tracer: Tracer, *terms: Value) -> Value:
@@ -152,7 +179,10 @@ LAYERS: dict[str, Callable[..., Value]] = {
     "PRelu": _prelu,
     "MatMul": lambda tracer, a, b, /: _fused_matmul(tracer, a, b),
     "Gemm": _gemm,
-    "ReduceSum": _sum,
+    "ReduceSum": _reduction(_total),
+    "ReduceMean": _reduction(_mean),
+    "ReduceMax": _reduction(_extreme),
+    "ReduceMin": _reduction(partial(_extreme, sign=-1)),
     "BatchNormalization": _normalization,
     "ai.onnx.ml::Scaler": _scaler,
     "com.microsoft::FusedGemm": _fused_gemm,

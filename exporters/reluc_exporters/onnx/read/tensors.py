@@ -84,8 +84,8 @@ def finite(array: Value) -> Floats:
     """A constant's numbers, fit to be weights."""
     if isinstance(array, Traced):
         raise Unreadable("takes its weights from the model's input, where they must be constants")
-    if array.dtype.kind in "cO" or not np.isfinite(values := array.astype(np.float64)).all():
-        raise Unreadable("has a weight that is NaN, infinite or not a real number")
+    if not np.isfinite(values := array.astype(np.float64)).all():
+        raise Unreadable("has a weight that is NaN or infinite")
     return values
 
 

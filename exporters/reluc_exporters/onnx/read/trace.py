@@ -21,6 +21,7 @@ from reluc_core.targets.expr import Expr, constant
 from reluc_exporters.onnx.functions import inlined, subgraphs
 from reluc_exporters.onnx.operators import expression_of, is_elementwise, operator_name
 from reluc_exporters.onnx.read.arrays import CONSTANTS, MOVES, array_of
+from reluc_exporters.onnx.read.batch import BatchSize
 from reluc_exporters.onnx.read.layers import LAYERS
 from reluc_exporters.onnx.read.ports import FLOAT_TYPES, Port, coarsest_dtype, ports_of
 from reluc_exporters.onnx.read.tensors import (
@@ -73,8 +74,7 @@ class _Interpreter:
         self._dtype = coarsest_dtype(ports)
         self._tracer = Tracer(sum(port.features for port in ports))
         self._layers: dict[str, int] = {}
-        # The constants whose value depends on the size of the batch.
-        self._sized: set[str] = set()
+        self._batch = BatchSize()
 
     def run(self) -> Trace:
         free = self._ports[0].sizes.count(None)
@@ -125,7 +125,8 @@ class _Interpreter:
         name = operator_name(node)
         args: list[Any] = [_look_up(scope, source) if source else None for source in node.input]
         attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
-        self._follow_batch_size(node, name, args)
+        if not self._ports[0].fixed_rows:
+            self._batch.follow(node, args, attributes)
         if name in ("Shape", "Size"):
             return [_call(_shape if name == "Shape" else _size, args, attributes)]
         if name == "CastLike":
@@ -148,23 +149,13 @@ class _Interpreter:
             raise Unreadable("has an attribute that is NaN or infinite")
         if is_elementwise(node) and (tensor := self._expression(node, args)):
             return [tensor]
+        if not any(isinstance(arg, Traced) for arg in args) and name not in LAYERS:
+            raise Unreadable("computes weights, which runtimes would round differently")
         if name in LAYERS:
             return [_call(LAYERS[name], [self._tracer, *args], attributes)]
         if is_elementwise(node):
             raise Unreadable("is read only as a function of one tensor and single numbers")
         raise Unreadable("is not an operator that reluc reads")
-
-    def _follow_batch_size(self, node: NodeProto, name: str, args: list[Any]) -> None:
-        """Let the batch's size steer shapes and indices, but never become a weight."""
-        sized = [arg for source, arg in zip(node.input, args, strict=True) if source in self._sized]
-        if name in ("Shape", "Size"):
-            self._sized.update(() if self._ports[0].fixed_rows else node.output)
-        elif any(isinstance(arg, Traced) for arg in args):
-            if any(arg.dtype.kind not in "iu" for arg in sized):
-                raise Unreadable("computes with the size of the batch")
-        elif sized and name != "ConstantOfShape":
-            only_shaped = name in ("Expand", "Reshape", "Tile") and node.input[0] not in self._sized
-            self._sized.update(() if only_shaped else node.output)
 
     def _move(
         self, name: str, args: list[Any], attributes: dict[str, Any], count: int
@@ -212,13 +203,12 @@ class _Interpreter:
 
     def _bounds(self, x: Value, /, min: Any = None, max: Any = None) -> list[Any]:
         """Clip's inputs. A bound at the end of the format is how exporters write no bound."""
-        bounds = [
-            None
-            if bound is None or sign * np.max(np.real(bound)) >= largest(self._dtype)
-            else bound
-            for sign, bound in ((-1, min), (1, max))
-        ]
-        return [x, *(bound if bound is None else np.asarray(bound) for bound in bounds)]
+
+        def stated(sign: int, bound: Any) -> Any:
+            endless = bound is None or sign * np.max(bound) >= largest(self._dtype)
+            return None if endless else np.asarray(bound)
+
+        return [x, stated(-1, min), stated(1, max)]
 
     def _cast(self, x: Value, /, to: int, saturate: int = 1) -> Value:
         """Rounding to the input's own format is the runtime's arithmetic; any coarser is not."""
@@ -251,6 +241,8 @@ def _look_up(scope: _Scope, name: str) -> Any:
         raise Unreadable(f"uses {name!r}, which nothing before it makes")
     if not isinstance(scope[name], Traced | np.ndarray):
         scope[name] = array_of(scope[name])
+    if isinstance(scope[name], np.ndarray) and scope[name].dtype.kind in "cO":
+        raise Unreadable(f"uses {name!r}, which is not a real number")
     return scope[name]
 
 
