@@ -163,6 +163,41 @@ def test_a_target_that_is_no_formula_is_recorded_as_its_fit(tmp_path, target, st
     assert reluc.verify(tmp_path / "m.onnx").status == "violated"
 
 
+def test_an_intact_file_of_a_callable_says_what_would_prove_it():
+    net = reluc.compile(math.exp, (0, 1), tol=1e-3)
+    assert "weights are intact" in reluc.verify(net).reason
+    assert reluc.verify(net, "exp(x)", tol=1.01e-3).ok
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("formula", ["abs(x)", "x - x", "max(x, 0.1*x)"])
+def test_an_exact_file_meets_its_own_claim(tmp_path, formula, dtype):
+    net = reluc.compile(formula, (-math.inf, math.inf), tol=1e-3, dtype=dtype)
+    for form in ("chain", "table"):
+        net.save(tmp_path / "m.onnx", form)
+        assert reluc.verify(tmp_path / "m.onnx").ok
+
+
+def test_two_smooth_functions_on_the_whole_line(tmp_path):
+    path = write_model(tmp_path / "m.onnx", "y = Softplus(x)")
+    assert reluc.verify(path, "silu").error == pytest.approx(math.log(2), rel=1e-3)
+    assert reluc.verify(path, "1.001*silu(x)", (0, math.inf), tol=1).status == "violated"
+
+
+def test_a_sliver_of_nan_is_never_proved(tmp_path):
+    body = "a = Sub(x, c) b = Abs(a) d = Sub(b, e) y = Sqrt(d)"
+    path = write_model(tmp_path / "m.onnx", body, c=0.3337, e=1e-6)
+    assert np.isnan(in_onnxruntime(path, [0.3337]))
+    with pytest.raises(RelucError, match=r"m.onnx is not finite at \[0.333"):
+        reluc.verify(path, "sin(x)", (0, 1), tol=5)
+    net = reluc.from_layers(random_layers((2, 2, 1)), (0, 1))
+    with pytest.raises(RelucError, match=r"not finite at \[0.333"):
+        reluc.verify(net, "x1 + sqrt(abs(x0 - 0.3337) - 1e-7)", tol=50)
+    assert reluc.verify(net, "sqrt(1 - x0^2) + x1^1.5", tol=50).ok
+    guarded = write_model(path, "a = Greater(x, z) s = Sqrt(x) y = Where(a, s, z)", z=0.0)
+    assert reluc.verify(guarded, "sqrt(relu(x))", (-1, 1), tol=0.01).ok
+
+
 def test_a_claim_is_checked_only_where_it_was_made():
     net = reluc.compile("exp(x)", (0, 1), tol=1e-2)
     assert reluc.verify(net, domain=(0.25, 0.5)).tol == net.error
@@ -270,6 +305,7 @@ def test_a_tent_map_with_too_many_pieces(tmp_path):
         ((2, 2, 1), {"against": "log(x0)", "domain": (-1, 1)}, "not finite at"),
         ((1, 2, 2), {"against": "x", "domain": (0, 1)}, "2 outputs"),
         ((2, 2, 1), {"against": math.exp, "domain": (0, 1)}, "a formula in x0, x1"),
+        ((2, 2, 1), {"against": "x*y", "domain": (0, 1)}, "are called 'x0, x1'"),
         ((2, 2, 1), {"against": "x0", "domain": (0, math.inf)}, "must be finite"),
         ((2, 2, 1), {"against": reluc.from_layers(ABS), "domain": (0, 1)}, "of one shape"),
     ],

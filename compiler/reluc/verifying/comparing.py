@@ -1,8 +1,10 @@
 """Choosing how to bound the error in exact arithmetic, by the kinds of network and target."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,8 +14,9 @@ from reluc.verifying.gaps import Gap
 from reluc.verifying.question import Question
 from reluc_core.arrays import Floats
 from reluc_core.errors import RelucError
+from reluc_core.fit.exact import as_table
 from reluc_core.ir.evaluate import evaluate
-from reluc_core.ir.graph import Graph
+from reluc_core.ir.graph import Graph, Layer
 from reluc_core.polyline import Polyline
 from reluc_core.proof.probes import box_probes, line_probes
 from reluc_core.proof.promise import tail_rate
@@ -59,9 +62,18 @@ def _largest(question: Question, seconds: float) -> Comparison:
             return _on_a_line(question, as_target(reference, question.box[0], reference.label))
         if all(in_pieces):
             return _output_by_output(question, reference)
+    if isinstance(reference, Formula) and graph.is_relu and not question.relative:
+        return _on_a_line(question, as_table(reference, question.box[0]) or reference)
     if isinstance(reference, Target) and (graph.is_relu or not isinstance(reference, Enclosed)):
         return _on_a_line(question, reference)
-    return _on_a_box(question, seconds)
+    if np.isfinite(question.box).all():
+        return _on_a_box(question, seconds)
+    if not scalar:
+        raise RelucError(
+            "with several inputs or outputs the domain is divided, and so must be finite; "
+            "give one, as in --domain -10 10"
+        )
+    return _along_tails(question)
 
 
 def _on_a_line(question: Question, target: Target) -> Comparison:
@@ -109,31 +121,58 @@ def _output_by_output(question: Question, other: Opened) -> Comparison:
 
 def _on_a_box(question: Question, seconds: float) -> Comparison:
     """By branch and bound, for several inputs or for two smooth functions."""
-    subject, reference, box = question.subject, question.reference, question.box
-    if not np.isfinite(box).all():
-        raise RelucError(
-            "with several inputs, or a smooth network and a smooth target, the domain is divided "
-            "and so must be finite; give one, as in --domain -10 10"
-        )
-    graph, slack, names = subject.net.graph, subject.slack(box), subject.net.variables
-    other: Expr | Graph
-    if isinstance(reference, Opened):
-        slack, other = slack + reference.slack(box), reference.net.graph
-    elif isinstance(reference, Formula):
-        other, names = reference.expr, ("x",)
-    else:
-        assert isinstance(reference, Expr)
-        other = reference
-    deadline = time.monotonic() + seconds
+    from reluc.verifying.boxes import BoxSearch
 
-    def bound(goal: float | None) -> Gap:
-        aim = None if goal is None else goal - slack
-        return gaps.on_a_box(graph, other, names, box, aim, deadline).widened(slack)
-
+    subject, box = question.subject, question.box
+    graph, (other, names, slack) = subject.net.graph, _other(question)
+    search = BoxSearch(names, box, time.monotonic() + seconds)
     target, probes = _rows(other, names), box_probes(box, subject.net.dtype)
     if len(outside := probes[~np.isfinite(target(probes)).all(axis=1)]):
         raise RelucError(f"{question.label} is not finite at {outside[0].tolist()}; narrow the box")
+    if not (search.has_values(graph, subject.label) and search.has_values(other, question.label)):
+        slack = math.inf
+
+    def bound(goal: float | None) -> Gap:
+        return search.gap(graph, other, None if goal is None else goal - slack).widened(slack)
+
     return Comparison(bound, _rows(graph), (target,), probes)
+
+
+def _along_tails(question: Question) -> Comparison:
+    """Two smooth functions of one input, on an infinite domain: their difference against zero."""
+    from reluc_core.proof.asymptotes import asymptote
+    from reluc_core.targets.network import SmoothNetwork
+
+    graph, (domain,) = question.subject.net.graph, question.box
+    other, names, slack = _other(question)
+    apart = SmoothNetwork(_difference(graph, other), f"the distance from {question.label}")
+    zero = Polyline(np.clip([0.0], *domain), np.zeros(1))
+    bound = partial(gaps.Measure(domain, False, 0.0).from_enclosed, zero, slack, apart)
+    lines = (asymptote(SmoothNetwork(graph, question.subject.label), way) for way in (-1, 1))
+    tails = Polyline(zero.knots, zero.values, *(line.slope if line else 0.0 for line in lines))
+    probes = line_probes(tails, domain, question.subject.net.dtype)[:, None]
+    return Comparison(bound, _rows(graph), (_rows(other, names),), probes, tails)
+
+
+def _other(question: Question) -> tuple[Expr | Graph, tuple[str, ...], float]:
+    """The reference, the names of its inputs, and the rounding in reading it and the subject."""
+    reference, names = question.reference, question.subject.net.variables
+    slack = question.subject.slack(question.box)
+    if isinstance(reference, Opened):
+        return reference.net.graph, names, slack + reference.slack(question.box)
+    if isinstance(reference, Formula):
+        return reference.expr, ("x",), slack
+    assert isinstance(reference, Expr)
+    return reference, names, slack
+
+
+def _difference(graph: Graph, other: Expr | Graph) -> Graph:
+    """One scalar function less another, as a graph."""
+    one, zero, shift = np.ones((1, 1)), np.zeros(1), len(graph.sizes)
+    theirs = other.layers if isinstance(other, Graph) else [Layer(one, zero, other, (0,))]
+    moved = [replace(k, sources=tuple(s and s + shift for s in k.sources)) for k in theirs]
+    last = Layer(np.array([[1.0, -1.0]]), zero, "linear", (shift, shift + len(moved)))
+    return Graph.from_layers(1, [*graph.layers, *moved, last])
 
 
 def _averaged(question: Question, largest: Comparison) -> Comparison:

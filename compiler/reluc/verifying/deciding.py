@@ -89,25 +89,29 @@ def _verdict(
     missed, missed_at = run.worst
     beyond = gap.attained - float(np.max(trial.allowance(np.array([gap.worst_x]))))
     in_weights, in_runtime = beyond > question.refuting, missed > question.refuting
-    sampled = comparison.sampled or bool(question.fit and not question.fit.proved)
+    sampled_fit = bool(question.fit and not question.fit.proved)
     status: Status
     if in_weights or in_runtime:
         where = "" if in_weights else f" in {trial.runner}"
         reached = question.total(gap.attained if in_weights else missed)
-        status, reason = (
-            "violated",
-            f"the error reaches {reached:.5g}{where}, over {_tol(question)}",
-        )
-    elif sampled:
+        status = "violated"
+        reason = f"the error reaches {reached:.5g}{where}, over {_tol(question)}"
+    elif comparison.sampled:
         status, reason = "unknown", "no violation was found, but this error can only be sampled"
     else:
         settled = exhaustive and missed <= (question.goal or 0)
         status, reason = _unrefuted(question, gap, run.doubtful and not settled)
+    if status == "proved" and sampled_fit:
+        status = "unknown"
+        reason = (
+            "the weights are intact, but their fit was only sampled from a callable; "
+            "for a proof, give its formula with --against"
+        )
     return Verdict(
         status=status,
         reason=reason,
         error=question.total(gap.upper),
-        bounded=not sampled,
+        bounded=not (comparison.sampled or sampled_fit),
         worst_x=_point(missed_at if in_runtime and not in_weights else gap.worst_x),
         counterexample=(
             _point(missed_at if in_runtime else gap.worst_x) if status == "violated" else None

@@ -1,7 +1,6 @@
 """The largest difference between a network and each kind of target, in exact arithmetic."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,14 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc_core.arrays import AnyArray, Floats
-from reluc_core.domain import Box, Domain
+from reluc_core.domain import Domain
 from reluc_core.errors import RelucError
-from reluc_core.ir.graph import Graph
 from reluc_core.ir.pieces import gap
 from reluc_core.polyline import Polyline
 from reluc_core.targets.base import Target
 from reluc_core.targets.enclosed import Enclosed
-from reluc_core.targets.expr import Expr
 
 # Each round samples a callable closely around this many of the worst places so far.
 _ZOOMS, _ZOOMED_PLACES, _ZOOM = 6, 32, 16
@@ -25,10 +22,6 @@ _ZOOMS, _ZOOMED_PLACES, _ZOOM = 6, 32, 16
 _INTERPOLATION_ULPS = 4
 # Float64 arithmetic cannot bring two bounds closer than this share of themselves.
 _FINEST = 1e-14
-# Twice what `compress` spends on a joint bound, so that whatever it proved is proved again.
-_JOINT_SECONDS = 4
-# With no tolerance, a bound this small ends the search.
-_NEGLIGIBLE = 1e-9
 
 
 class Gap(NamedTuple):
@@ -123,37 +116,3 @@ def _noise(a: Polyline, b: Polyline, x: Floats | float) -> Floats:
         return np.asarray(np.abs(line(x)) + np.abs(line.values[before]))
 
     return np.asarray(_INTERPOLATION_ULPS * np.spacing(size(a) + size(b)))
-
-
-def on_a_box(
-    graph: Graph,
-    other: Expr | Graph,
-    names: tuple[str, ...],
-    box: Box,
-    goal: float | None,
-    deadline: float,
-) -> Gap:
-    """By branch and bound, until the error is told from the goal or the deadline passes."""
-    from reluc_core.compose.search import box_distance
-    from reluc_core.compress.bound import WORK_A_SECOND, can_enclose, pair_distance
-
-    def search(seconds: float) -> Gap:
-        found = box_distance(graph, other, names, box, tol=goal, seconds=seconds)
-        return Gap(found.upper, found.attained, found.worst_x, time.monotonic() >= deadline)
-
-    first, upper = search(0), math.inf
-    if goal is None and first.attained < _NEGLIGIBLE:
-        # Two bounds on an error of zero would never come close to each other.
-        found = on_a_box(graph, other, names, box, _NEGLIGIBLE, deadline)
-        if found.attained <= _NEGLIGIBLE:
-            return found
-    if goal is not None and not first.attained <= goal < first.upper:
-        return first
-    if isinstance(other, Graph) and all(g.is_relu and can_enclose(g) for g in (graph, other)):
-        # Where one network was pruned from the other, what they share cancels in a joint bound.
-        work = WORK_A_SECOND * min(_JOINT_SECONDS, (deadline - time.monotonic()) / 2)
-        upper = pair_distance(other, graph, box, goal, work)
-        if goal is not None and upper <= goal:
-            return Gap(upper, first.attained, first.worst_x)
-    found = search(deadline - time.monotonic())
-    return found._replace(upper=min(upper, found.upper))

@@ -13,13 +13,16 @@ from reluc_core.errors import RelucError
 from reluc_core.fit.result import Fit
 from reluc_core.ir.graph import Graph
 from reluc_core.targets.base import Target
-from reluc_core.targets.expr import Expr, X, substitute, variable
+from reluc_core.targets.expr import Expr, X, substitute, variable, variables
 from reluc_core.targets.formula import Formula
 from reluc_core.targets.syntax import parse_formula
 from reluc_core.targets.table import Table
 
 Reference = Target | Expr | Opened
 """A function of one input, a formula in several, or another network."""
+
+# An exact network claims only an underflow, which a second proof cannot meet to the digit.
+_LEAST_CLAIM = 1e-50
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ def pose(
         reference=reference,
         label=label,
         box=_box(net, reference),
-        tol=net.claim.error if net.claim and claimed else tol,
+        tol=max(net.claim.error, _LEAST_CLAIM) if net.claim and claimed else tol,
         claimed=claimed,
         norm=claim.norm if claim else "max",
         relative=bool(claim and claim.relative if relative is None else relative),
@@ -114,7 +117,7 @@ def _recorded_target(recorded: Opened, net: Compiled) -> tuple[Reference, str, F
     if net.fit is None:
         raise RelucError(
             f"{recorded.label} records only the name of its target, {shown(claim.target)}, for "
-            "this domain; give the target itself with --against"
+            f"this domain; give that {claim.kind} itself with --against"
         )
     shape, label = net.fit.polyline(), f"the recorded fit of {claim.target}"
     return Table(shape, shape, net.fit.domain, label), label, net.fit
@@ -125,6 +128,11 @@ def _formula(text: str, names: tuple[str, ...], renamed: tuple[str, ...]) -> For
     if len(names) == 1:
         expr = parse_formula(text, (*names, "x"))
         return Formula(substitute(expr, {variable(names[0]): X}), " ".join(text.split()))
+    if strangers := set(variables(parse_formula(text, None))) - set(names):
+        raise RelucError(
+            f"the formula has {min(strangers)!r}, but the network's inputs are called "
+            f"{shown(', '.join(names))}; use those, or name them in order: --domain x=-1:1 y=0:2"
+        )
     pairs = zip(map(variable, names), map(variable, renamed), strict=True)
     return substitute(parse_formula(text, names), dict(pairs))
 

@@ -1,0 +1,111 @@
+"""The largest difference on a finite box, by branch and bound."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reluc.verifying.gaps import Gap
+from reluc_core.compose.search import box_distance
+from reluc_core.compress.bound import WORK_A_SECOND, can_enclose, pair_distance
+from reluc_core.domain import WHOLE_LINE, Box
+from reluc_core.errors import RelucError
+from reluc_core.ir.graph import Graph, Layer
+from reluc_core.targets.calculus import ZERO, expanded
+from reluc_core.targets.catalogue import PRIMITIVES
+from reluc_core.targets.expr import Expr, call, nodes, variables
+from reluc_core.targets.values import evaluate_expr
+
+# Twice what `compress` spends on a joint bound, so that whatever it proved is proved again.
+_JOINT_SECONDS = 4
+# With no tolerance, a bound this small ends the search.
+_NEGLIGIBLE = 1e-9
+# Intervals round outwards, so they cannot show that the argument of sqrt(1 - x^2) stops at zero.
+_GRAZING = 1e-11
+
+
+@dataclass(frozen=True)
+class BoxSearch:
+    names: tuple[str, ...]  # of the inputs, in a formula
+    box: Box
+    deadline: float
+
+    def gap(self, graph: Graph, other: Expr | Graph, goal: float | None) -> Gap:
+        """Close enough to tell the error from the goal, unless the deadline passes."""
+        first, upper = self._search(graph, other, goal, 0), math.inf
+        if goal is None and first.attained < _NEGLIGIBLE:
+            # Two bounds on an error of zero would never come close to each other.
+            found = self.gap(graph, other, _NEGLIGIBLE)
+            if found.attained <= _NEGLIGIBLE:
+                return found
+        if goal is not None and not first.attained <= goal < first.upper:
+            return first
+        if isinstance(other, Graph) and all(g.is_relu and can_enclose(g) for g in (graph, other)):
+            # Where one network was pruned from the other, what they share cancels in a joint bound.
+            work = WORK_A_SECOND * min(_JOINT_SECONDS, self._seconds / 2)
+            upper = pair_distance(other, graph, self.box, goal, work)
+            if goal is not None and upper <= goal:
+                return Gap(upper, first.attained, first.worst_x)
+        found = self._search(graph, other, goal, self._seconds)
+        return found._replace(upper=min(upper, found.upper))
+
+    def has_values(self, function: Expr | Graph, label: str) -> bool:
+        """Whether time allowed a proof that it is nowhere NaN. If it is somewhere, it is refused.
+
+        An enclosure covers only the places where a function has a value, so no gap shows this.
+        """
+        for graph, other in _trespasses(function, len(self.box)):
+            found = self._search(graph, other, _GRAZING, self._seconds)
+            if found.attained > _GRAZING:
+                raise RelucError(f"{label} is not finite at {list(found.worst_x)}; narrow the box")
+            if found.upper > _GRAZING:
+                return False
+        return True
+
+    @property
+    def _seconds(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def _search(self, graph: Graph, other: Expr | Graph, goal: float | None, seconds: float) -> Gap:
+        found = box_distance(graph, other, self.names, self.box, tol=goal, seconds=seconds)
+        return Gap(found.upper, found.attained, found.worst_x, late=self._seconds <= 0)
+
+
+def _trespasses(function: Expr | Graph, inputs: int) -> list[tuple[Graph, Expr]]:
+    """Pairs that differ only where the function has no value."""
+    if isinstance(function, Expr):
+        nothing = Graph.chain([(np.zeros((1, inputs)), [0.0])])
+        return [] if (outside := _trespass(function)) is ZERO else [(nothing, outside)]
+    pairs = []
+    for k, kind in enumerate(function.activations):
+        if isinstance(kind, Expr) and (outside := _trespass(kind)) is not ZERO:
+            *before, layer = function.layers[: k + 1]
+            total = Layer(np.ones((1, len(layer.bias))), np.zeros(1), "linear", (k + 1,))
+            layers = [*before, replace(layer, activation=outside), total]
+            pairs.append((Graph.from_layers(inputs, layers), ZERO))
+    return pairs
+
+
+def _trespass(expr: Expr) -> Expr:
+    """How far, in all, the arguments of roots, logarithms and the like are out of their domains."""
+    made: dict[Expr, Expr] = {}
+    for node in nodes(expanded(expr)):
+        parts = [made[arg] for arg in node.args]
+        if node.op in ("where", "pick") and {*parts[1:]} != {ZERO}:
+            parts[1:] = [call("where", node.args[0], *parts[1:])]
+        low, high = _domain(node)
+        parts += [call("relu", low - node.args[0])] if low > -math.inf else []
+        parts += [call("relu", node.args[0] - high)] if high < math.inf else []
+        terms = [part for part in dict.fromkeys(parts) if part is not ZERO] or [ZERO]
+        made[node] = sum(terms[1:], terms[0])
+    return made[expanded(expr)]
+
+
+def _domain(node: Expr) -> tuple[float, float]:
+    """Where its first argument must lie."""
+    if node.op == "pow":
+        exponent = node.args[1]
+        whole = not variables(exponent) and float(evaluate_expr(exponent, {})).is_integer()
+        return -math.inf if whole else 0.0, math.inf
+    return PRIMITIVES[node.op].domain if node.op in PRIMITIVES else WHOLE_LINE
