@@ -13,7 +13,7 @@ from reluc_core.arrays import read_dtype
 from reluc_core.compiled import Claim, Compiled
 from reluc_core.compress.bound import can_enclose
 from reluc_core.compress.needed import neurons_needed
-from reluc_core.compress.search import Pruned, Pruner, bounded, rounding_on
+from reluc_core.compress.search import Pruned, Pruner, bounded_twin, rounding_on
 from reluc_core.domain import WHOLE_LINE, Box
 from reluc_core.errors import RelucError
 from reluc_core.fit.result import Fit
@@ -81,7 +81,7 @@ def _bounded(opened: Opened, graph: Graph, steps: Steps, dtype: str) -> Compiled
         sealed = seal(graph, fit, dtype)
         result = Pruned(sealed.graph, sealed.stored + fit.error, sealed.rounding)
     elif box and np.isfinite(box).all() and can_enclose(original):
-        result = bounded(original, graph, box, dtype).after(opened.slack(box))
+        result = bounded_twin(original, graph, box, dtype).after(opened.slack(box))
     else:
         result = Pruned(graph.stored_as(dtype), math.inf, math.inf)
     return _compiled(opened, result, box, steps, dtype)
@@ -187,11 +187,14 @@ def _substituted(opened: Opened, box: Box, tol: float | None, dtype: str) -> lis
     for share in _FITTED_SHARES:
         fitted = substitute(opened.net.graph, box, output_tol=share * tol, dtype=dtype)
         spent = float(np.max(fitted.bounds + fitted.stored)) + opened.slack(box)
-        pruned = can_enclose(fitted.graph) and Pruner(fitted.graph, box, dtype).within(tol - spent)
-        result = (pruned or Pruned(fitted.graph, 0, rounding_on(fitted.graph, box, dtype))).after(
-            spent
+        graph = fitted.graph
+        pruned = can_enclose(graph) and Pruner(graph, box, dtype).within(tol - spent)
+        result = (pruned or Pruned(graph, 0, rounding_on(graph, box, dtype))).after(spent)
+        steps = (
+            ("smooth original", opened.net.graph.neurons),
+            ("as ReLUs", graph.neurons),
+            ("prune", result.graph.neurons),
         )
-        steps = (("substitute", fitted.graph.neurons), ("prune", result.graph.neurons))
         if result.error <= tol:
             options.append(_compiled(opened, result, box, steps, dtype))
             if result.graph.neurons > _WORTH_A_SECOND_TRY:

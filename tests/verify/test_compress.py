@@ -141,6 +141,7 @@ def test_a_smooth_network_of_several_inputs(models, tmp_path):
     small.save(tmp_path / "small.onnx")
     apart = in_onnxruntime(tmp_path / "small.onnx", points(4)) - in_onnxruntime(path, points(4))
     assert small.graph.is_relu and np.abs(apart).max() <= small.error <= 0.05
+    assert f"smooth original {reluc.load(path).neurons} -> as ReLUs" in str(small)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,9 @@ def run(args: argparse.Namespace) -> Outcome:
     before = original.net.graph
     size = f"{before.neurons:,} neurons, {before.parameters:,} parameters"
     rows = [("original", size), *report.network_rows(net), *report.saved_rows(files)]
+    if net.neurons > before.neurons:
+        why = "" if before.is_relu else ", since each smooth activation takes several ReLUs"
+        rows.append(("larger", f"the result has more neurons than the original{why}"))
     data = report.network_data(net, files)
     data["original"] = {"neurons": before.neurons, "parameters": before.parameters}
     return Outcome(report.aligned(rows), data)

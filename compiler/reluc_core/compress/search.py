@@ -31,14 +31,18 @@ from reluc_core.proof.rounding import measure_rounding
 # What one proof may compute, and one of the many in a bisection.
 _WORK, _BRIEF_WORK = 2 * WORK_A_SECOND, WORK_A_SECOND / 25
 # Past these, halving cells proves little in that time, so fitting to samples would be in vain.
-_MOST_HALVED_INPUTS, _MOST_NEURONS_TIMES_INPUTS = 10, 1200
-_SAMPLES, _PROBES = 4096, 1024
+_MOST_HALVED_INPUTS, _MOST_NEURONS_TIMES_INPUTS = 10, 4000
+_SAMPLES, _PROBES, _FEW_PROBES = 4096, 1024, 16
+# A bound this many times what running rounds by is worth a longer proof.
+_MAGNIFIED = 100
 # Least squares multiplies squares of values, which must not overflow.
 _LARGEST = 1e60
 # Aiming this far inside the tolerance leaves room for the rounding of sums of bounds.
 _SURE = 1 - 1e-9
 # The shares of the tolerance that the error at the samples may take; the rest eases the proof.
 _SAMPLED_SHARES = (0.95, 0.8, 0.55, 0.25)
+# A proof that misses the tolerance by this factor is too loose for a smaller share to mend it.
+_HOPELESS = 4
 
 
 @dataclass(frozen=True)
@@ -61,21 +65,30 @@ def bounded(
     copy: Graph,
     box: Box,
     dtype: str,
-    tol: float | None = None,
-    work: float = _BRIEF_WORK,
+    tol: float | None,
+    work: float,
+    probes: int = _PROBES,
 ) -> Pruned:
     """The copy with its bound: as tight as the work allows, or just tight enough for `tol`."""
     copy = copy.stored_as(dtype)
     if find_flaw(copy):
         return Pruned(copy, math.inf, math.inf)
-    rounding = rounding_on(copy, box, dtype)
+    rounding = rounding_on(copy, box, dtype, probes)
     goal = None if tol is None else _SURE * tol - rounding
     return Pruned(copy, pair_distance(original, copy, box, goal, work), rounding)
 
 
-def rounding_on(graph: Graph, box: Box, dtype: str) -> float:
+def bounded_twin(original: Graph, twin: Graph, box: Box, dtype: str) -> Pruned:
+    """The same for a copy that differs only by rounding, which a deep network's bound magnifies."""
+    first = bounded(original, twin, box, dtype, None, _BRIEF_WORK)
+    if first.distance <= _MAGNIFIED * first.rounding:
+        return first
+    return replace(first, distance=pair_distance(original, first.graph, box, None, _WORK / 2))
+
+
+def rounding_on(graph: Graph, box: Box, dtype: str, probes: int = _PROBES) -> float:
     """The most that a runtime's arithmetic may add to any output; measured."""
-    return float(measure_rounding(graph, box_probes(box, dtype, _PROBES), dtype).max())
+    return float(measure_rounding(graph, box_probes(box, dtype, probes), dtype).max())
 
 
 class Pruner:
@@ -107,23 +120,28 @@ class Pruner:
             too_few = _most(self._graph.neurons - 1, lambda n: copy(n).neurons > neurons)
             return self._bounded(copy(too_few + 1), None, _WORK)
 
+        def badness(pruned: Pruned) -> float:
+            # Where both bounds are loose, the slightly better one may be of a far worse copy.
+            return pruned.error * (self._seen(pruned.graph) + pruned.rounding)
+
         with task("pruning"):
-            attempts = map(attempt, (False, True) if self._sampling else (False,))
-            return min(attempts, key=lambda pruned: pruned.error)
+            return min(map(attempt, (False, True) if self._sampling else (False,)), key=badness)
 
     def _by_enclosures(self, tol: float) -> Pruned | None:
         """The best of the copies chosen for their enclosures, which need little or no halving."""
         copy = self._copies(sampled=False)
 
         @cache
-        def attempt(count: int) -> Pruned | None:
-            if self._seen(copy(count)) > tol:
+        def attempt(probes: int, count: int) -> Pruned | None:
+            if count < 0 or self._seen(copy(count)) > tol:
                 return None
-            pruned = self._bounded(copy(count), tol, _BRIEF_WORK)
+            pruned = self._bounded(copy(count), tol, _BRIEF_WORK, probes)
             return pruned if pruned.error <= tol else None
 
-        count = _most(self._graph.neurons, attempt)
-        return attempt(count) if count >= 0 else None
+        # Measuring the rounding can take far longer than the proof, so it is rough at first.
+        count = _most(self._graph.neurons, partial(attempt, _FEW_PROBES))
+        surely = partial(attempt, _PROBES)
+        return surely(count) or surely(_most(count - 1, surely))
 
     def _by_samples(self, tol: float, fewer: float) -> Pruned | None:
         """The best of the copies fitted to samples, if it has fewer neurons than `fewer`."""
@@ -139,10 +157,14 @@ class Pruner:
                 break
             if (pruned := self._bounded(copy(count), tol, _WORK)).error <= tol:
                 return pruned
+            if pruned.error > _HOPELESS * tol:
+                break
         return None
 
-    def _bounded(self, copy: Graph, tol: float | None, work: float) -> Pruned:
-        return bounded(self._graph, copy, self._box, self._dtype, tol, work * self._halving)
+    def _bounded(
+        self, copy: Graph, tol: float | None, work: float, probes: int = _PROBES
+    ) -> Pruned:
+        return bounded(self._graph, copy, self._box, self._dtype, tol, work * self._halving, probes)
 
     def _copies(self, sampled: bool) -> Callable[[int], Graph]:
         """The copy with any given number of neurons removed."""
