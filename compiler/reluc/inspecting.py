@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ class Inspection:
         if self.pieces is not None:
             rows.append(("pieces", f"{self.pieces:,} {where}; (2*width)^depth = {_power(graph)}"))
         some = "at least " * (graph.inputs > 1 or not graph.is_relu)
-        rows.append(("idle", f"{some}{self.dead:,} dead, {self.always_on:,} always on {where}"))
+        rows.append(("idle", f"{where}, {some}{self.dead:,} dead, {self.always_on:,} always on"))
         return f"{aligned(rows)}\n\n{_layer_table(self.layers)}"
 
     def __repr__(self) -> str:
@@ -96,15 +97,15 @@ def inspect(path_or_net: Any, domain: Any = None, *, plot: PathLike | None = Non
 
 def _shapes(opened: Opened) -> list[Polyline]:
     graph, (domain, *_) = opened.net.graph, opened.net.box or (WHOLE_LINE,)
-    made_of_pieces = graph.inputs == 1 and graph.is_relu
-    return [opened.pieces(domain, k).shape for k in range(graph.outputs * made_of_pieces)]
+    if graph.inputs > 1 or not graph.is_relu:
+        return []
+    return [opened.pieces(domain, k).shape for k in range(graph.outputs)]
 
 
 def _count(shape: Polyline, box: Box | None) -> int:
     low, high = (box or (WHOLE_LINE,))[0]
-    return 1 + int(
-        np.count_nonzero((low < shape.knots) & (shape.knots < high) & (shape.bends != 0))
-    )
+    inside = (low < shape.knots) & (shape.knots < high)
+    return 1 + int(np.count_nonzero(shape.bends[inside]))
 
 
 def _layer_facts(graph: Graph, box: Box | None) -> tuple[LayerFacts, ...]:
@@ -137,9 +138,7 @@ def _layer_table(layers: tuple[LayerFacts, ...]) -> str:
     ]
     for number, layer in enumerate(layers, 1):
         if number < _MOST_LISTED_LAYERS or number == len(layers):
-            reads = " ".join(str(k or "x") for k in layer.reads[:6]) + " ..." * (
-                len(layer.reads) > 6
-            )
+            reads = shorten(" ".join(str(k or "x") for k in layer.reads), 24, placeholder=" ...")
             counts = (f"{n:,}" for n in (layer.parameters, layer.dead, layer.always_on))
             rows.append((str(number), f"{layer.units:,}", layer.activation[:60], reads, *counts))
         elif number == _MOST_LISTED_LAYERS:

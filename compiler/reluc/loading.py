@@ -42,8 +42,10 @@ class Opened:
 
     def slack(self, box: Box) -> float:
         """A proved bound on how far the file's function is from the graph's, on the box."""
-        if self.reading is None or not self.reading.rounded:
-            return self.reading.table.slack if self.reading and self.reading.table else 0.0
+        if self.reading and self.reading.table:
+            return self.reading.table.slack
+        if not (self.reading and self.reading.rounded):
+            return 0.0
         from reluc_exporters.onnx.read.rounded import rounding_bound
 
         return rounding_bound(self.net.graph, box)
@@ -154,10 +156,10 @@ def _on_domain(net: Compiled, domain: Any) -> Compiled:
     if domain is None:
         return net
     names, box = read_box(domain, net.graph.inputs)
-    if not isinstance(domain, Mapping) or set(names) == set(net.variables):
-        if isinstance(domain, Mapping):
-            box = tuple(box[names.index(name)] for name in net.variables)
+    if not isinstance(domain, Mapping):
         names = net.variables
+    elif set(names) == set(net.variables):
+        names, box = net.variables, tuple(box[names.index(name)] for name in net.variables)
     renamed = len(box) > 1 and names != net.variables
     claim = None if renamed else _claim_on(net, box)
     return replace(net, box=box, variables=names, claim=claim, fit=net.fit if claim else None)
@@ -165,12 +167,11 @@ def _on_domain(net: Compiled, domain: Any) -> Compiled:
 
 def _claim_on(net: Compiled, box: Box) -> Claim | None:
     """The network's claim as far as it carries over to another box."""
-    if box == net.box or net.claim is None or net.box is None:
-        return net.claim if box == net.box else None
-    pairs = zip(box, net.box, strict=True)
-    if net.claim.norm != "max" or any(
-        new.low < old.low or new.high > old.high for new, old in pairs
-    ):
+    if box == net.box:
+        return net.claim
+    if net.claim is None or net.box is None or net.claim.norm != "max":
+        return None
+    if any(new.low < old.low or new.high > old.high for new, old in zip(box, net.box, strict=True)):
         return None
     if net.fit is None:
         return net.claim

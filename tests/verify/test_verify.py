@@ -237,6 +237,7 @@ def test_several_inputs():
     assert reluc.verify(net, "log(exp(a) + exp(b))", tol=0.7).ok
     verdict = reluc.verify(net, "log(exp(a) + exp(b))", tol=0.69)
     assert verdict.status == "violated"
+    assert verdict.error == pytest.approx(math.log(2), rel=0.01)
     assert np.logaddexp(*verdict.counterexample) - max(verdict.counterexample) > 0.69
 
 

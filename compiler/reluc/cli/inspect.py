@@ -19,13 +19,12 @@ def run(args: argparse.Namespace) -> Outcome:
     from reluc.report import network_data
 
     found = inspect(args.network, domain_from(args.domain), plot=args.plot)
+    vast = (found.piece_bound or 0) > sys.float_info.max
     data = network_data(found.net) | {
         "inputs": found.net.graph.inputs,
         "outputs": found.net.graph.outputs,
         "pieces": found.pieces,
-        "piece_bound": math.inf
-        if (found.piece_bound or 0) > sys.float_info.max
-        else found.piece_bound,
+        "piece_bound": math.inf if vast else found.piece_bound,
         "dead": found.dead,
         "always_on": found.always_on,
         "layers": [asdict(layer) for layer in found.layers],

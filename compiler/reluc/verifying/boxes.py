@@ -19,6 +19,7 @@ from reluc_core.targets.values import evaluate_expr
 
 # Twice what `compress` spends on a joint bound, so that whatever it proved is proved again.
 _JOINT_SECONDS = 4
+_CLOSING_SECONDS = 0.5
 # With no tolerance, a bound this small ends the search.
 _NEGLIGIBLE = 1e-9
 # Intervals round outwards, so they cannot show that the argument of sqrt(1 - x^2) stops at zero.
@@ -33,10 +34,19 @@ class BoxSearch:
 
     def gap(self, graph: Graph, other: Expr | Graph, goal: float | None) -> Gap:
         """Close enough to tell the error from the goal, unless the deadline passes."""
+        found = self._decided(graph, other, goal)
+        if goal is None or found.attained <= goal:
+            return found
+        # One sample can refute the goal, and the bound that comes with it says little.
+        closer = self._search(graph, other, None, min(_CLOSING_SECONDS, self._seconds))
+        worse = max(found, closer, key=lambda gap: gap.attained)
+        return worse._replace(upper=min(found.upper, closer.upper))
+
+    def _decided(self, graph: Graph, other: Expr | Graph, goal: float | None) -> Gap:
         first, upper = self._search(graph, other, goal, 0), math.inf
         if goal is None and first.attained < _NEGLIGIBLE:
             # Two bounds on an error of zero would never come close to each other.
-            found = self.gap(graph, other, _NEGLIGIBLE)
+            found = self._decided(graph, other, _NEGLIGIBLE)
             if found.attained <= _NEGLIGIBLE:
                 return found
         if goal is not None and not first.attained <= goal < first.upper:

@@ -11,6 +11,8 @@ Status = Literal["proved", "violated", "unknown"]
 Point = float | tuple[float, ...]
 """An input: one number, or one for each of several inputs."""
 
+_MOST_SHOWN = 8
+
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
@@ -44,9 +46,12 @@ class Verdict:
         error = f"<= {bound_text(self.error)}" if self.bounded else f"{self.error:.4e} as sampled"
         inputs = f"{'all ' * self.exhaustive}{self.inputs_run:,} inputs"
         ranges = " x ".join(map(str, self.box)) if len(set(self.box)) > 1 else str(self.box[0])
+        worst = str(self.worst_x)
+        if isinstance(self.worst_x, tuple) and len(self.worst_x) > _MOST_SHOWN:
+            worst = f"({', '.join(map(str, self.worst_x[:_MOST_SHOWN]))}, ...)"
         rows = [
             ("against", f"{printable(self.target)} on {ranges}"),
-            (f"{measure}error", f"{error} in exact arithmetic, worst at x = {self.worst_x}"),
+            (f"{measure}error", f"{error} in exact arithmetic, worst at x = {worst}"),
             ("runtime", f"{self.runner} adds up to {self.deviation:.2e} on {inputs}"),
             (self.status, self.reason),
         ]
