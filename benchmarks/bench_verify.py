@@ -129,7 +129,11 @@ def compressing(folder):
     words = ["compress", TRAINED, "--domain", *DOMAIN, "--tol", 0.01, "-o", folder / "c.onnx"]
     took, peak = process([*RELUC, *words])
     yield Row("`reluc compress`, the same", f"{duration(took)}, {peak:.0f} MB")
-    for sizes, domain in (((3, 64, 64, 2), (-1, 1)), ((784, 256, 256, 10), (0.5, 0.51))):
+    for sizes, domain in (
+        ((3, 64, 64, 2), (-1, 1)),
+        ((5, *[50] * 6, 5), (0, 0.3)),
+        ((784, 256, 256, 10), (0.5, 0.51)),
+    ):
         net = random_network(sizes, domain)
         start = time.perf_counter()
         neurons = reluc.compress(net, tol=0.1).neurons
