@@ -19,6 +19,7 @@ Row = tuple[str, str]
 Steps = Sequence[tuple[str, int]]
 _MOST_PIECES_FOR_STEPS = 1000  # the passes are run for the report only while they take no time
 _DIGITS = 5
+_MOST_RANGES = 8
 _LONGEST_LABEL = 200
 _MEASURES = {"max": "error", "mean": "mean error", "mean-square": "mean squared error"}
 
@@ -100,8 +101,12 @@ def _target_text(net: Compiled, claim: Claim) -> str:
         return label
     if len(net.box) == 1:
         return f"{label} on {net.box[0]}"
-    ranges = zip(net.variables, net.box, strict=True)
-    return f"{label} for " + ", ".join(f"{name} in {ends}" for name, ends in ranges)
+    if len(net.box) > _MOST_RANGES and len(set(net.box)) == 1:
+        return f"{label} for every input in {net.box[0]}"
+    ranges = [f"{name} in {ends}" for name, ends in zip(net.variables, net.box, strict=True)]
+    return f"{label} for {', '.join(ranges[:_MOST_RANGES])}" + ", ..." * (
+        len(ranges) > _MOST_RANGES
+    )
 
 
 def _fit_rows(net: Compiled, fit: Fit) -> list[Row]:

@@ -1,6 +1,7 @@
 """The promise of `compile`, judged in onnxruntime against functions written here."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -84,6 +85,21 @@ def test_the_end_values_hold_far_outside(tmp_path):
 def test_extended_end_pieces_run_on():
     net = reluc.compile("x^2", (0, 1), pieces=2, outside="extend", dtype="float64")
     assert_allclose(net([-2, 3]), [-1 - 1 / 32, 4 - 1 / 32], rtol=0, atol=1e-12)
+
+
+def test_an_extended_line_is_checked_from_where_its_tail_starts(tmp_path):
+    options = {"side": "above", "outside": "extend", "dtype": "float16"}
+    net = reluc.compile("x + 0.5", (0, math.inf), pieces=1, **options)
+    assert exported(net, [-1, 2], tmp_path)[1] == pytest.approx([-0.5, 2.5], abs=1e-2)
+
+
+def test_rounding_in_the_last_bit_of_float64_is_seen():
+    net = reluc.compile("x - 3", (-7, -0.5), pieces=1, side="below", dtype="float64")
+    assert all(float(net(x)) <= Fraction(x) - 3 for x in -np.geomspace(0.5, 7, 200))
+
+
+def test_a_formula_that_is_zero_in_disguise():
+    assert reluc.approximate("elu(silu(x - x))", (-3, 3), tol=1e-4, side="above").error < 1e-300
 
 
 def test_pieces_are_spent_to_make_room_for_rounding(tmp_path):

@@ -81,3 +81,8 @@ def test_refusals(function, domain, reason, asked):
 def test_a_jump_far_below_the_error_is_counted_in_it():
     fit = fit_of(lambda x: np.sin(x) + 1e-5 * (x > 1), (0, 3), tol=0.01)
     assert seen_error(fit) <= fit.error <= 0.01
+
+
+def test_a_slow_tail_is_followed_to_its_limit():
+    fit = fit_of(lambda x: 1.11 / (1 + (1.27 * x + 1.6) ** 2), LINE, pieces=11)
+    assert abs(fit(-1e30)) <= fit.error

@@ -74,6 +74,7 @@ def test_a_jump_is_measured_and_refused_unless_it_is_small(text, domain, place, 
         ("sqrt(2 - x^2)", 0, math.sqrt(2)),
         ("exp(-log(x)^2/2)/x", 0, 5),
         ("asin(sin(x))", 1, 2),
+        ("atanh(x)*(1 - x^2)", -1, 1),
         ("atan(1/x)", 0, 1),
         ("abs(x)/x", -1, 0),
         ("log(sinh(x)/x)", -1000, 1000),
@@ -85,7 +86,7 @@ def test_continuous_functions_pass(text, low, high):
 
 
 def test_too_many_holes_are_refused_as_such(monkeypatch):
-    monkeypatch.setattr("reluc_core.targets.formula.MAX_SINGULARITIES", 3)
+    monkeypatch.setattr("reluc_core.targets.mending.MAX_SINGULARITIES", 3)
     with pytest.raises(RelucError, match="more than 3 removable"):
         examine(formula("sin(2*x)/sin(x)"), Domain(1, 20))
 

@@ -56,6 +56,7 @@ def run(args: argparse.Namespace) -> Outcome:
         plots.check_plot(args.plot)
     options = {name: getattr(args, name) for name in _PASSED_ON}
     net = compile(target_from(args), domain_from(args.domain), **options)
+    # The picture appears only if the other files do.
     with ExitStack() as together:
         if args.plot:
             if net.fit is None:

@@ -86,7 +86,7 @@ class Convex:
             if fit.error <= tol:
                 enough, most = fit, pieces - 1
                 # Closer than this, rounding decides which counts pass.
-                if most - short < pieces * (1 - fit.lower_bound / fit.error) / 2 - 1:
+                if 2 * (most - short + 1) * fit.error < pieces * (fit.error - fit.lower_bound):
                     break
             else:
                 short = pieces

@@ -14,6 +14,7 @@ _FAR = 1.07 ** np.arange(2048)
 _NEARBY = 64  # of them show f's size
 _SETTLED = 24  # an asymptote must hold over this many: five times as far
 _CONVERGED = 1e-5  # and to this share of f's size, since rounding hides a slow, sloped tail
+_STILL_TO_GO = 8  # times its doubt, that a slow tail may move after noise has hidden it
 _ULPS = 32  # the rounding in a value, or in a slope taken from two
 
 
@@ -48,7 +49,8 @@ def find_horizon(target: Sampled, direction: int) -> Horizon:
     louder = noise + rounding * (size + steepest) * np.abs(x)
     (limit, doubt), (other, other_doubt) = _limit(gaps, noise), _limit(gaps, louder)
     enough = max(_CONVERGED, 4 * rounding) * size
-    if other_doubt <= enough and not abs(limit - other) + doubt <= 2 * other_doubt:
+    agree = doubt <= 2 * other_doubt and abs(limit - other) <= _STILL_TO_GO * other_doubt
+    if other_doubt <= enough and not agree:
         limit, doubt, noise = other, other_doubt, louder
     if not doubt <= max(enough, _CONVERGED * max(abs(limit), abs(slope))):
         raise no_asymptote(target, direction)

@@ -67,8 +67,9 @@ class Fit:
     def polyline(self, outside: str = "clamp") -> Polyline:
         """The fit on the whole line: past a finite end it holds its value or, extended, runs on."""
         left, right = (outside == "extend" or math.isinf(limit) for limit in self.domain)
-        # An end knot that its piece runs through is no bend; one knot has to stay.
-        kept = slice(int(left), max(len(self.knots) - right, left + 1))
+        # An end knot that its piece runs through is no bend. One has to stay: where a tail starts.
+        start = int(left and (self.pieces > 1 or math.isinf(self.domain.low)))
+        kept = slice(start, max(len(self.knots) - right, start + 1))
         return Polyline(
             self.knots[kept],
             self.values[kept],

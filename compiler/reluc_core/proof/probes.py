@@ -9,6 +9,7 @@ from reluc_core.polyline import Polyline
 # Running a network takes time in proportion to its pieces, so probing them all would be quadratic.
 _MOST_PROBED_KNOTS = 4096
 _FAR_PROBES = 200
+_LAST_BITS = 2.0**-48
 # Up to here every float16 is tried; a fit with more knots is far finer than that format.
 _MOST_KNOTS_FOR_EVERY_HALF = 256
 # Stands in for an infinite side of a box in several inputs: far past standardised features.
@@ -40,7 +41,8 @@ def line_probes(shape: Polyline, domain: Domain, dtype: str, spread: int = 4096)
         beside = np.nextafter(at, np.resize(np.array([np.inf, -np.inf], dtype), len(at)))
         far = np.geomspace(reach / 64, max(largest(dtype) / 2, reach), _FAR_PROBES)
         tails = [knots[0] - far, knots[-1] + far, [-largest(dtype), largest(dtype)]]
-    between = (left + shares * (right - left)).ravel()
+        # A sum has no bits finer than its larger term's, and those are what a network rounds off.
+        between = ((left + shares * (right - left)) * (1 + shares * _LAST_BITS)).ravel()
     x = rounded(np.concatenate([at, beside, between, *tails]), dtype)
     return np.unique(x[np.isfinite(x) & (x >= domain.low) & (x <= domain.high)])
 

@@ -1,7 +1,6 @@
 """A formula in x as a target."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from reluc_core.arrays import Floats, Indices
 from reluc_core.domain import WHOLE_LINE, Domain
-from reluc_core.errors import RelucError
 from reluc_core.limits import MAX_SINGULARITIES
 from reluc_core.proof.asymptotes import asymptote
 from reluc_core.proof.cells import divisible
@@ -17,9 +15,10 @@ from reluc_core.proof.enclose import Jet, enclose, enclose_all
 from reluc_core.proof.interval import UNDERFLOWED, Interval
 from reluc_core.targets.calculus import expanded, with_derivatives
 from reluc_core.targets.catalogue import PRIMITIVES
-from reluc_core.targets.enclosed import Enclosed, Patch, Tail
-from reluc_core.targets.expr import Expr, call, nodes
-from reluc_core.targets.syntax import formula_text, shortened
+from reluc_core.targets.enclosed import Enclosed, Tail
+from reluc_core.targets.expr import Expr, nodes
+from reluc_core.targets.mending import Mender
+from reluc_core.targets.syntax import formula_text
 from reluc_core.targets.values import evaluate_expr, filled, float_program
 
 # Past this size, terms that cancel take half of float64's digits with them.
@@ -32,16 +31,13 @@ _ROUNDED_END = 4  # ulps
 
 
 class Formula(Enclosed):
-    """At a removable singularity, such as sin(x)/x has at 0, its value is the limit.
-
-    It keeps a patch for each place found so far where plain evaluation fails.
-    """
+    """At a removable singularity, such as sin(x)/x has at 0, its value is the limit."""
 
     def __init__(self, expr: Expr, label: str | None = None) -> None:
         self.kind = "formula"
         self.expr = expr
         self.label = formula_text(expr) if label is None else label
-        self._patches: list[Patch] = []
+        self._mender = Mender(expr)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With the nodes in order, pickling a long sum does not recurse.
@@ -62,7 +58,7 @@ class Formula(Enclosed):
             y, doubtful = evaluate_expr(self.expr, {"x": points}), np.ones(len(points), bool)
         if doubtful.any():
             self._correct(points, y, np.flatnonzero(doubtful & np.isfinite(points)))
-        for patch, inside in self._patched(Interval.of(points)):
+        for patch, inside in self._mender.covering(Interval.of(points)):
             y[inside] = evaluate_expr(patch.expr, {"x": points[inside]})
         return y.reshape(np.shape(x))
 
@@ -76,21 +72,17 @@ class Formula(Enclosed):
             return
         for direction in (-1, 1):
             farthest = float(np.max(direction * x[doubtful]))
-            if farthest > _LARGE or (farthest > 0 and self._overflows(direction * farthest)):
-                self._patch_tail(direction)
+            if farthest > _LARGE or (farthest > 0 and self._mender.overflows(direction * farthest)):
+                self._mender.mend_tail(direction)
         # Holes come first, and each may be mended; a few failures show that the rest are none.
         failures = 0
-        for place in dict.fromkeys(x[self._unpatched(x, doubtful)[:MAX_SINGULARITIES]].tolist()):
+        places = x[self._mender.uncovered(x, doubtful)[:MAX_SINGULARITIES]]
+        for place in dict.fromkeys(places.tolist()):
             failures += not self.mend(Domain(place, place))
             if failures == _MOST_FAILED_MENDS:
                 break
-        doubtful = self._unpatched(x, doubtful)[:_MOST_SHARPENED]
+        doubtful = self._mender.uncovered(x, doubtful)[:_MOST_SHARPENED]
         y[doubtful] = self._precise(x[doubtful], y[doubtful])
-
-    def _unpatched(self, x: Floats, chosen: Indices) -> Indices:
-        for low, high in (patch.stretch for patch in self._patches):
-            chosen = chosen[(x[chosen] < low) | (x[chosen] > high)]
-        return chosen
 
     def _precise(self, x: Floats, plain: Floats) -> Floats:
         """The values by Arb, or the best that can be said of the plain ones where it has none."""
@@ -111,7 +103,7 @@ class Formula(Enclosed):
         with np.errstate(all="ignore"):
             slopes = float_program(*with_derivatives(self.expr)[1:]).run({"x": x})
             value, first, second = self(x), filled(slopes[0], [x]), filled(slopes[1], [x]).copy()
-            for patch, inside in self._patched(Interval.of(x)):
+            for patch, inside in self._mender.covering(Interval.of(x)):
                 program = float_program(*with_derivatives(patch.expr)[1:])
                 first[inside], second[inside] = program.run({"x": x[inside]})
         return value, first, second
@@ -119,7 +111,7 @@ class Formula(Enclosed):
     def enclose_points(self, x: Floats, within: float = math.inf) -> Interval:
         points = Interval.of(x)
         values = enclose(self.expr, {"x": points})
-        for patch, inside in self._patched(points):
+        for patch, inside in self._mender.covering(points):
             near = enclose(patch.expr, {"x": points[inside]}) + Interval(-patch.blur, patch.blur)
             values = values.replaced(inside, near)
         if within < math.inf and len(wide := np.flatnonzero(values.wider_than(within))):
@@ -133,7 +125,7 @@ class Formula(Enclosed):
     def jet(self, cells: Interval, unit: float = 1.0) -> Jet:
         parts = enclose_all(with_derivatives(self.expr, unit), {"x": cells})
         blur: Floats | float = 0.0
-        for patch, inside in self._patched(cells):
+        for patch, inside in self._mender.covering(cells):
             near = enclose_all(with_derivatives(patch.expr, unit), {"x": cells[inside]})
             near[0] += Interval(-patch.blur, patch.blur)
             parts = [part.replaced(inside, new) for part, new in zip(parts, near, strict=True)]
@@ -163,79 +155,13 @@ class Formula(Enclosed):
 
     @property
     def seams(self) -> Floats:
-        ends = np.unique([patch.stretch for patch in self._patches])
-        return np.extract(np.isfinite(ends), ends)
+        return self._mender.seams
 
     def mend(self, stretch: Domain) -> bool:
-        if not stretch.finite:
-            return self._patch_tail(1 if stretch.high == math.inf else -1)
-        causes = enclose_all(self._causes, {"x": Interval(*stretch)})
-        for cause, size in zip(self._causes, causes, strict=True):
-            if size.low <= 0 <= size.high:
-                from reluc_core.proof.patches import point_patch
-
-                if self._keep(point_patch(self.expr, cause, stretch)):
-                    return True
-        return any(
-            self._overflows(end) and self._patch_tail(1 if end > 0 else -1) for end in stretch
-        )
+        return self._mender.mend(stretch)
 
     def mend_ends(self, domain: Domain) -> None:
-        for end, other in (domain, domain[::-1]):
-            if self._raises(end, divide="raise", invalid="raise"):
-                self.mend(Domain(*sorted((end, math.nextafter(end, other)))))
-
-    @cached_property
-    def _causes(self) -> tuple[Expr, ...]:
-        """The parts at whose zeros the formula may be singular."""
-        causes = []
-        for node in nodes(expanded(self.expr)):
-            if node.op in ("div", "log", "log2", "log10", "sqrt", "cbrt"):
-                causes.append(node.args[-1])
-            elif node.op == "pow":
-                causes.append(node.args[0])
-            elif node.op in ("log1p", "tan"):
-                causes.append(1 + node.args[0] if node.op == "log1p" else call("cos", *node.args))
-        return tuple(dict.fromkeys(causes))
-
-    def _overflows(self, x: float) -> bool:
-        """Whether a part of the formula overflows or underflows there."""
-        if self._raises(x, over="raise", under="raise"):
-            return True
-        # erfc underflows without a word.
-        sizes = enclose_all(self._causes, {"x": Interval.of(x)}) if abs(x) > 1 else []
-        return any(0 < size.magnitude < UNDERFLOWED for size in sizes)
-
-    def _raises(self, x: float, **faults: Any) -> bool:
-        try:
-            with np.errstate(all="ignore", **faults):
-                float_program(expanded(self.expr)).run({"x": np.array([x])})
-        except FloatingPointError:
-            return True
-        return False
-
-    def _patch_tail(self, direction: int) -> bool:
-        from reluc_core.proof.patches import tail_patch
-
-        return self._keep(tail_patch(self.expr, direction))
-
-    def _keep(self, patch: Patch | None) -> bool:
-        if patch is None or any(patch.stretch == old.stretch for old in self._patches):
-            return False
-        if len(self._patches) == MAX_SINGULARITIES:
-            raise RelucError(
-                f"{shortened(self.label)} has more than {MAX_SINGULARITIES} removable "
-                "singularities in the domain, which is the limit; narrow the domain"
-            )
-        self._patches.append(patch)
-        return True
-
-    def _patched(self, cells: Interval) -> Iterator[tuple[Patch, Indices]]:
-        """Each patch that holds some of the cells, with their indices."""
-        for patch in self._patches:
-            low, high = patch.stretch
-            if len(inside := np.flatnonzero((cells.low >= low) & (cells.high <= high))):
-                yield patch, inside
+        self._mender.mend_ends(domain)
 
 
 def _from_nodes(order: list[Expr], label: str) -> Formula:
