@@ -55,6 +55,9 @@ def test_log_sum_exp_grows_with_the_formula_not_with_the_volume():
         ("x^2 + x*y + y^2", lambda x, y: x**2 + x * y + y**2, SQUARE, 18),
         ("sqrt(x^2 - 2*x + 1 + y*y)", lambda x, y: np.hypot(x - 1, y), SQUARE, 12),
         ("sqrt(x^2 + y^2 + z^2)", lambda *x: np.linalg.norm(x, axis=0), CUBE, 26),
+        ("(abs(x)^3 + abs(y)^3)^(1/3)", lambda *x: np.linalg.norm(x, 3, axis=0), SQUARE, 14),
+        ("(x^4 + y^4 + z^4)^0.25", lambda *x: np.linalg.norm(x, 4, axis=0), CUBE, 36),
+        ("cbrt((2*abs(x))^3 + abs(y)^3)", lambda x, y: np.cbrt(8 * x**3 + y**3), UNIT, 14),
         ("sqrt(x*y)", lambda x, y: np.sqrt(x * y), UNIT, 34),
         ("sqrt(2 - x - y)", lambda x, y: np.sqrt(2 - x - y), UNIT, 8),
         ("exp(x)/(exp(x) + exp(y))", lambda x, y: expit(x - y), SQUARE, 14),
@@ -139,3 +142,17 @@ def test_a_budget_of_neurons_is_kept_and_used():
 def test_bad_input_is_refused_with_its_cause(formula, box, options, message):
     with pytest.raises(reluc.RelucError, match=message):
         reluc.compile(formula, box, **{"tol": 1e-3, **options})
+
+
+def test_a_length_reaches_the_limit_of_float32(tmp_path):
+    net = reluc.compile("sqrt(x^2 + y^2)", SQUARE, tol=1e-5)
+    net.save(tmp_path / "f.onnx")
+    x = points(SQUARE.values()).astype(np.float32)
+    seen = np.abs(run_file(tmp_path / "f.onnx", x) - np.hypot(*x.T.astype(float))).max()
+    assert seen <= net.error <= 1e-5
+
+
+def test_constants_keep_digits_that_float64_would_cancel():
+    # sin(math.pi) is what the float64 number lacks of pi.
+    net = reluc.compile("1e16*(pi*x - 3.141592653589793*x) + y", SQUARE, tol=1e-3)
+    assert worst(net, lambda x, y: 1e16 * math.sin(math.pi) * x + y, SQUARE) <= net.error

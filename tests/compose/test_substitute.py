@@ -5,7 +5,7 @@ import pytest
 
 import reluc
 from reluc_core.compose.propagate import output_bounds, storage_moves
-from reluc_core.compose.share import layer_tolerances, share
+from reluc_core.compose.share import share
 from reluc_core.compose.substitute import substitute
 from reluc_core.ir.evaluate import evaluate
 from reluc_core.ir.graph import Graph, Layer
@@ -59,9 +59,9 @@ def test_an_output_tolerance_beyond_the_format_is_refused():
 
 
 @pytest.mark.parametrize("box", [BOX, None])
-def test_layer_tolerances_hold_against_a_wobble_of_that_size(box):
+def test_output_bounds_hold_against_a_wobble_of_that_size(box):
     graph = smooth_mlp([4, 8, 8, 2], ["tanh(x)", "silu(x)"])
-    tolerances = layer_tolerances(graph, box, 1e-2)
+    tolerances = [1e-3, 2e-3, 0]
     wobbling = [
         kind + tol * parse_formula("sin(1000*x)")
         for kind, tol in zip(graph.activations[:2], tolerances, strict=False)
@@ -69,7 +69,7 @@ def test_layer_tolerances_hold_against_a_wobble_of_that_size(box):
     seen = moved(graph, replace(graph, activations=(*wobbling, "linear")))
     bounds = output_bounds(graph, box, tolerances)
     assert np.all(seen <= bounds)
-    assert 0.95e-2 <= bounds.max() <= 1e-2
+    assert box is None or np.all(bounds <= 10 * seen)
 
 
 def test_errors_that_reach_the_output_with_opposite_signs_cancel():

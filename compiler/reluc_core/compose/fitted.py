@@ -13,6 +13,7 @@ from scipy import sparse
 
 from reluc_core.arrays import Floats, Indices, epsilon
 from reluc_core.compose.menu import Built, Menu, Offer, Replacement, TooFine, naming
+from reluc_core.compose.propagate import polyline_slopes
 from reluc_core.domain import Domain
 from reluc_core.fit.optimal import fit_target
 from reluc_core.fit.result import Constraints, Fit
@@ -39,6 +40,8 @@ _WINDOW = 1.6
 _FINE_STEP, _COARSE_STEP = 1.03, 1.15
 # A topology may let rounding take this share of a fit's error before it spends neurons on less.
 _ROUNDING_SHARE = 0.02
+# Past this many pieces, neurons follow their square root closely enough to need no plan.
+_MOST_PLANNED = 48
 _WIDE_LAYER, _DISTINCT_ENDS = 64, 16
 
 
@@ -99,14 +102,18 @@ class Ladder:
         size = min(self._fits, key=lambda size: abs(math.log(size / pieces)))
         fit = self._fits[size]
         shape = fit.polyline()
-        if size != pieces:
-            count = max(1, len(shape.knots) + pieces - fit.pieces)
-            places = np.linspace(0, len(shape.knots) - 1, count)
-            knots = np.unique(np.interp(places, np.arange(len(shape.knots)), shape.knots))
-            shape = replace(shape, knots=knots, values=self.target(knots))
-        if pieces not in self._estimates:
-            self._estimates[pieces] = min(self.counts(shape, fit).values())
-        return shape.knots, fit.error * (size / pieces) ** 2, self._estimates[pieces]
+        count = max(1, len(shape.knots) + (pieces - fit.pieces) * (size != pieces))
+        places = np.linspace(0, len(shape.knots) - 1, count)
+        knots = np.unique(np.interp(places, np.arange(len(shape.knots)), shape.knots))
+        if size != pieces and pieces > _MOST_PLANNED and not is_parabola(shape):
+            neurons = self.estimate(size)[2] * math.sqrt(pieces / size)
+        else:
+            if pieces not in self._estimates:
+                if size != pieces:
+                    shape = replace(shape, knots=knots, values=self.target(knots))
+                self._estimates[pieces] = min(self.counts(shape, fit).values())
+            neurons = self._estimates[pieces]
+        return knots, fit.error * (size / pieces) ** 2, neurons
 
     def sealed(self, fit: Fit) -> Sealed:
         """A network that keeps the fit's range even as it is stored and run."""
@@ -121,11 +128,14 @@ class Ladder:
 
     def counts(self, shape: Polyline, fit: Fit) -> dict[str, float]:
         """About how many neurons each topology that suits the shape takes on the domain."""
-        counts = {"compact": float(neuron_count(shape, "compact", self.request(fit)))}
+        counts, pieces = dict[str, float](), len(shape.knots) - 1
         if self.domain.finite and not self.constraints.keep_range:
-            counts["shallow"] = len(shape.knots) - 1
-            if len(shape.knots) > 4 and is_parabola(shape):
+            counts["shallow"] = pieces
+            if pieces >= 4 and is_parabola(shape):
                 counts["sawtooth"] = neuron_count(shape, "sawtooth", self.request(fit))
+        # Compact takes more neurons than the root of its pieces, and is slow to plan.
+        if math.sqrt(pieces) <= counts.get("sawtooth", math.inf):
+            return {"compact": neuron_count(shape, "compact", self.request(fit)), **counts}
         return counts
 
 
@@ -135,7 +145,7 @@ class FitMenu(Menu):
     ranges: Interval  # of each unit's sum
     stray: float = 0.0  # an error that every unit has besides its fit's
 
-    def rough(self) -> Replacement:
+    def rough(self) -> "Fitted":
         return self.make(np.full(len(self.ranges.low), _ROUGH_PIECES))
 
     def offer(self, wanted: Floats) -> Offer:
@@ -155,16 +165,16 @@ class FitMenu(Menu):
         least = most * math.sqrt(wanted.min() / wanted.max())
         step = _FINE_STEP if len(wanted) == 1 else _COARSE_STEP
         rungs = np.round(step ** np.arange(math.log(MAX_PIECES, step)))
-        if len(wanted) == 1:
+        if len(wanted) == 1 and is_parabola(self.ladder.fit(_ROUGH_PIECES).polyline()):
             # Sawtooth is cheapest at products of small numbers.
             smooth = np.multiply.outer(2.0 ** np.arange(20), 3.0 ** np.arange(13)).ravel()
-            rungs = np.concatenate([rungs, smooth, 5 * smooth])
+            rungs = np.concatenate([rungs[rungs <= _MOST_PLANNED], smooth, 5 * smooth])
         # An infinite end takes a piece of its own.
         fewest = 1 if self.ladder.domain.finite else 3
         low, high = max(least / _WINDOW, fewest), min(max(most * _WINDOW, fewest) + 2, MAX_PIECES)
         return np.unique(rungs[(rungs >= low) & (rungs <= high)]).astype(np.intp)
 
-    def make(self, sizes: Indices) -> Replacement:
+    def make(self, sizes: Indices) -> "Fitted":
         return Fitted(self, [self.ladder.fit(size) for size in sizes.tolist()])
 
     def reached(self, knots: Floats) -> tuple[Indices, Indices]:
@@ -206,15 +216,12 @@ class Fitted(Replacement):
     def slopes(self, sums: Interval) -> Interval:
         low, high = np.empty((2, *sums.low.shape))
         for fit, units in self._groups.items():
-            shape = fit.polyline()
-            first = np.searchsorted(shape.knots, sums.low[units], side="right")
-            last = np.maximum(np.searchsorted(shape.knots, sums.high[units]), first)
-            low[units] = _least(shape.slopes, first, last)
-            high[units] = -_least(-shape.slopes, first, last)
+            found = polyline_slopes(fit.polyline(), sums[units])
+            low[units], high[units] = found.low, found.high
         # Past its own range a unit either runs on or holds its value.
         ranges = self.menu.ranges[:, None]
         past = (sums.low < ranges.low) | (sums.high > ranges.high)
-        slopes = Interval(low, high) * Interval(1 - 2**-40, 1 + 2**-40)
+        slopes = Interval(low, high)
         return slopes.hull(Interval.of(0.0)).where(past, slopes)
 
     def build(self, drift: Floats, folded: bool) -> Built:
@@ -259,17 +266,6 @@ class Fitted(Replacement):
 
 def _end_slopes(shape: Polyline) -> Floats:
     return np.asarray(shape.slopes[[1, -2]])
-
-
-def _least(values: Floats, first: Indices, last: Indices) -> Floats:
-    """The least of `values[first : last + 1]`, by a table of minima over powers of two."""
-    table = [values]
-    while 2 ** len(table) <= len(values):
-        reach = 2 ** (len(table) - 1)
-        table.append(np.minimum(table[-1], np.roll(table[-1], -reach)))
-    level = np.log2(last - first + 1).astype(np.intp)
-    minima = np.array(table)
-    return np.asarray(np.minimum(minima[level, first], minima[level, last + 1 - 2**level]))
 
 
 def _between(shape: Polyline, first: int, last: int, seen: Domain) -> Polyline:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reluc_core.arrays import Floats, Indices, epsilon
+from reluc_core.arrays import Floats, Indices, epsilon, rounded
 from reluc_core.compose.menu import Built, Menu, Offer, Replacement
 from reluc_core.ir.build import Affine, Builder, stack
 from reluc_core.proof.interval import Interval
@@ -26,6 +26,7 @@ class HypotMenu(Menu):
 
     sides: Interval  # the ranges of a and b
     longest: float
+    dtype: str
 
     @property
     def sector(self) -> tuple[float, float]:
@@ -62,22 +63,26 @@ class _Polygon(Replacement):
         return Interval(-self._stretch, self._stretch)
 
     def build(self, drift: Floats, folded: bool) -> Built:
-        builder, ranges = Builder(2), self._menu.sides
-        signs = np.where(ranges.low >= 0, 1.0, np.where(ranges.high <= 0, -1.0, 0.0))
-        point = _mirrored(builder, builder.input, signs)
+        builder = Builder(2)
+        point = mirrored(builder, self._menu.sides)
         start, width = self._menu.sector
+        # Turns are stored as they are written here. A fold stretches nothing, so their errors add
+        # up, where a bound taken neuron by neuron would double them at each fold.
+        skew = 0.0
         for _ in range(self._folds):
             width /= 2
-            point = _mirrored(builder, point.map(_axes(start + width)), np.array([1.0, 0.0]))
-            start = 0.0
+            exact, start = _axes(start + width), 0.0
+            turn = rounded(exact, self._menu.dtype)
+            skew += (1 + skew) * float(np.linalg.norm(turn - exact, 2))
+            point = builder.layer(point.map([*turn, -turn[1]])).map([[1, 0, 0], [0, 1, 1]])
         length = point.map(_axes(start + self._half)[:1])
         if self._sides > 1:
             corners = start + 2 * self._half * np.arange(1, self._sides)
             hinges = builder.layer(point.map([_axes(corner)[1] for corner in corners]))
             length += hinges.map(np.full((1, len(hinges)), 2 * math.sin(self._half)))
-        # No step stretches the plane, and each has fewer terms than there are steps.
-        steps, longest = self._folds + self._sides + 2, self._menu.longest + drift.sum()
-        stray = _ULPS_A_TERM * epsilon("float64") * steps**2 * longest
+        # In float64, each step has fewer terms than there are steps.
+        skew += _ULPS_A_TERM * epsilon("float64") * (self._folds + self._sides + 2) ** 2
+        stray = self._stretch * skew * (self._menu.longest + drift.sum())
         return Built(builder.finish(length * np.array([self._stretch, 0])), np.array([stray, 0]))
 
 
@@ -86,9 +91,10 @@ def _axes(angle: float) -> Floats:
     return np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
 
 
-def _mirrored(builder: Builder, point: Affine, signs: Floats) -> Affine:
-    """The absolute value of each coordinate; a known sign saves its two neurons."""
-    unknown = np.flatnonzero(signs == 0)
+def mirrored(builder: Builder, ranges: Interval) -> Affine:
+    """The absolute value of each input; a known sign saves its two neurons."""
+    signs = np.where(ranges.low >= 0, 1.0, np.where(ranges.high <= 0, -1.0, 0.0))
+    point, unknown = builder.input, np.flatnonzero(signs == 0)
     if not len(unknown):
         return point * signs
     halves = builder.layer(stack([point[unknown], -point[unknown]]))

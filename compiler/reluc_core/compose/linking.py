@@ -34,7 +34,7 @@ _Pair = tuple[sparse.csr_array, Floats]
 
 class Linked(NamedTuple):
     chain: Graph  # its weights are not yet rounded
-    stored: Floats  # proved: what building and rounding them adds to each output's bound; may be infinite
+    stored: Floats  # proved: what building and storing add to each output's bound; may be infinite
 
 
 class _Stage(NamedTuple):

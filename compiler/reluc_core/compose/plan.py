@@ -11,9 +11,10 @@ from reluc_core.compose.fitted import FitMenu, Ladder
 from reluc_core.compose.hypot import HypotMenu
 from reluc_core.compose.job import Job
 from reluc_core.compose.menu import Menu
+from reluc_core.compose.norm import NormMenu
 from reluc_core.compose.spans import Spans
 from reluc_core.compose.split import Splitter
-from reluc_core.compose.terms import Sum, Term, number, single
+from reluc_core.compose.terms import Sum, Term, norm_of, number, single
 from reluc_core.domain import Box, Domain
 from reluc_core.errors import RelucError
 from reluc_core.ir.build import Affine, Builder
@@ -123,7 +124,11 @@ class _Planner:
             gap = self._terms.add(Term("part", (left - right,), call("softplus", X)))
             return self._exact(right + gap)
         length = self._terms.add(term)
-        menu = HypotMenu(sides, float(self._spans.overall(length).high))
+        menu: Menu
+        if term.kind == "hypot":
+            menu = HypotMenu(sides, float(self._spans.overall(length).high), self._dtype)
+        else:
+            menu = NormMenu(sides, self._fits(norm_of(1 - X, X, term.body), Domain(0.0, 1.0)))
         # The layer stands in for the length, which is no steeper in a or b than |a| + |b| is.
         return self._layer([left, right], call("abs", X), length, menu)
 
@@ -149,11 +154,15 @@ class _Planner:
         domain, stray = self._spans.domain(part)
         if not ((term := self._terms.sole(argument)) and term.kind == "input"):
             self._bounded(Interval(*domain))
-        ladder = Ladder(Formula(part.body), domain, self._dtype)
-        ladder = self._ladders.setdefault((part.body, domain), ladder)
+        menu = self._fits(part.body, domain, stray)
+        return self._layer([argument], part.body, self._terms.add(part), menu)
+
+    def _fits(self, body: Expr, domain: Domain, stray: float = 0.0) -> FitMenu:
+        ladder = Ladder(Formula(body), domain, self._dtype)
+        ladder = self._ladders.setdefault((body, domain), ladder)
         menu = FitMenu(ladder, Interval([domain.low], [domain.high]), stray)
         menu.rough()  # refuses a pole or a jump
-        return self._layer([argument], part.body, self._terms.add(part), menu)
+        return menu
 
     def _bounded(self, values: Interval) -> Interval:
         if values.bounded.all():

@@ -18,6 +18,7 @@ from reluc_core.compose.relax import Relaxation, Wiring, product, wirings
 from reluc_core.domain import Box
 from reluc_core.ir.graph import Activation, Graph
 from reluc_core.ir.ranges import sum_ranges
+from reluc_core.polyline import Polyline
 from reluc_core.proof.interval import Interval
 from reluc_core.targets.formula import Formula
 
@@ -140,6 +141,20 @@ def _slopes(activation: Activation, sums: Interval) -> Interval:
     if isinstance(activation, str):
         return Interval(sums.low > 0, sums.high > 0) if activation == "relu" else Interval.of(1.0)
     return Formula(activation, "").jet(sums).first
+
+
+def polyline_slopes(shape: Polyline, sums: Interval) -> Interval:
+    """Bounds on the slopes of the pieces that each interval meets."""
+    first = np.searchsorted(shape.knots, sums.low, side="right")
+    last = np.maximum(np.searchsorted(shape.knots, sums.high), first)
+    # Every other stretch runs from one interval to the next, and sorting keeps those short.
+    order = np.argsort(first, axis=None)
+    cuts = np.ravel([first.flat[order], last.flat[order] + 1], "F")
+    slopes, ends = np.append(shape.slopes, 0), np.empty((2, *first.shape))
+    for end, extreme in zip(ends, (np.minimum, np.maximum), strict=True):
+        end.flat[order] = extreme.reduceat(slopes, cuts)[::2]
+    # A slope is a quotient of two differences, each rounded once.
+    return Interval(*ends) * Interval(1 - 2**-40, 1 + 2**-40)
 
 
 def _corners(slopes: Interval, disturbed: Mask, most: int) -> Interval:

@@ -3,20 +3,12 @@
 import numpy as np
 
 from reluc_core.arrays import Floats, Indices
-from reluc_core.compose.propagate import cell_ranges, sensitivity
-from reluc_core.domain import Box
-from reluc_core.errors import RelucError
-from reluc_core.ir.graph import Graph
-from reluc_core.targets.expr import Expr
-from reluc_core.targets.formula import Formula
-from reluc_core.targets.syntax import formula_text
 
 # Rounds of reweighting the cases; the cost is flat near its least, so few are needed.
 _ROUNDS = 24
 _BISECTIONS = 40
 # A part that no output feels still gets a finite tolerance.
 _FAINT = 1e-12
-_CURVE_SAMPLES = np.sinh(np.linspace(-5, 5, 257))
 
 
 def share(gains: Floats, costs: Floats, budget: float, power: float) -> tuple[Floats, Floats]:
@@ -72,40 +64,3 @@ def _trimmed(
             room -= gains[:, part] * extra[cheapest]
             choice[part] = cheapest
     return choice
-
-
-def layer_tolerances(graph: Graph, box: Box | None, output_tol: float) -> list[float]:
-    """One tolerance for each layer, such that `output_bounds` stays within `output_tol`.
-
-    It takes a layer's fit to cost one neuron a piece in each unit; other layers get 0.
-    """
-    smooth = {k: kind for k, kind in enumerate(graph.activations) if isinstance(kind, Expr)}
-    tolerances = np.zeros(len(graph.sizes))
-    if not smooth:
-        return list(tolerances.tolist())
-    ranges, layers = cell_ranges(graph, box), list(smooth)
-    costs = np.array([graph.sizes[k] * _windings(kind) for k, kind in smooth.items()])
-    # Errors widen the ranges and so raise the gains; the last round only ever shrinks them.
-    for last in (False, False, True):
-        gains = sensitivity(graph, ranges, np.repeat(tolerances, graph.sizes)).to_values
-        gains = np.add.reduceat(gains, graph.starts[1:-1] - graph.inputs, axis=2)[..., layers]
-        gains = gains.reshape(-1, len(layers))
-        if not np.isfinite(gains).all():
-            raise RelucError(
-                f"the slope after {formula_text(smooth[layers[0]])} has no bound, so neither has "
-                "the output's error; give an input box on which every activation has a finite slope"
-            )
-        if last:
-            tolerances *= 0.999 * min(
-                1, output_tol / max((gains @ tolerances[layers]).max(), 1e-300)
-            )
-        else:
-            tolerances[layers] = share(gains, costs, output_tol, power=1 / 2)[0]
-    return list(tolerances.tolist())
-
-
-def _windings(activation: Expr) -> float:
-    """∫sqrt|f''| where activations bend, to which a fit's pieces are proportional."""
-    _, _, second = Formula(activation, "").derivatives(_CURVE_SAMPLES)
-    density = np.sqrt(np.abs(np.nan_to_num(second, posinf=0, neginf=0)))
-    return float(np.clip(np.trapezoid(density, _CURVE_SAMPLES), 0.1, 100))

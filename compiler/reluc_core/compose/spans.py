@@ -11,13 +11,13 @@ from reluc_core.compose.cells import Cells
 from reluc_core.compose.fitted import fittable
 from reluc_core.compose.menu import naming
 from reluc_core.compose.split import Splitter
-from reluc_core.compose.terms import Sum, Term
+from reluc_core.compose.terms import Sum, Term, norm_of
 from reluc_core.domain import Box, Domain
 from reluc_core.proof.enclose import enclose
 from reluc_core.proof.interval import Interval
 from reluc_core.proof.probes import box_probes
 from reluc_core.proof.range import value_range
-from reluc_core.targets.expr import Expr, X
+from reluc_core.targets.expr import Expr, X, variable
 from reluc_core.targets.formula import Formula
 
 # With more inputs than this, a grid is too coarse to tell cells apart and only takes time.
@@ -107,6 +107,8 @@ class Spans:
             return values if values.bounded.all() else values.meet(self._limit(term))
         if term.kind == "product":
             return left * right
+        if term.kind == "norm":
+            return enclose(norm_of(X, variable("y"), term.body), {"x": left, "y": right})
         if term.kind == "hypot":
             return _monotone(np.hypot, abs(left), abs(right))
         return _monotone(np.maximum if term.kind == "max" else np.logaddexp, left, right)

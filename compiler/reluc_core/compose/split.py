@@ -20,6 +20,7 @@ _MOST_BITS = 1024
 _MOST_WAVES = 4
 # Completing squares takes the cube of the number of terms in them.
 _MOST_COMPLETED = 24
+_ROOTS = {"sqrt": Fraction(1, 2), "cbrt": Fraction(1, 3)}
 
 
 class Splitter:
@@ -112,13 +113,15 @@ class Splitter:
 
     def _apply(self, op: str, total: Sum, *fixed: Sum) -> Sum:
         """A function of one sum, by a cheaper identity where there is one."""
-        power = {"sqrt": 1 / 2, "cbrt": 1 / 3}.get(op, fixed[0].offset if fixed else 1)
+        power = _ROOTS.get(op, fixed[0].offset if fixed else Fraction(1))
         is_mixed = len(total.weights) > 1 and len(self.terms.views(total)) == 1
         if is_mixed and (op == "log" or power < 0) and (logs := self._logarithms(total)):
             joined = self._nest("logaddexp", logs)
             return joined if op == "log" else self._apply("exp", joined * power)
         # The root of a sum of squares is infinitely steep at zero, but a length is not.
         if is_mixed and 0 < power < 1:
+            if power != 1 / 2 and (norm := self._norm(total, 1 / power)):
+                return norm
             squares = total if self.sides(total) else self._completed(total, always=True)
             if (sides := self.sides(squares)) and len(sides) > 1:
                 length = self._nest("hypot", sides)
@@ -186,6 +189,22 @@ class Splitter:
                 return None
             sides.append(root * _evaluated(call("sqrt", literal(weight))).offset)
         return sides if total.offset >= 0 else None
+
+    def _norm(self, total: Sum, power: Fraction) -> Sum | None:
+        """The total's root as a tree of norms, if it is written as Σ |u|^power."""
+        sides, exponent = [], literal(power)
+        for index, weight in total.weights:
+            term = self.terms[index]
+            base = self.inside(term, ["pow"])
+            if not base or weight < 0 or total.offset or term.body.args[1] is not exponent:
+                return None
+            if power % 2:
+                size = self.terms.sole(base)
+                if not (size and base.scale > 0 and (inner := self.inside(size, ["abs"]))):
+                    return None
+                base = inner * base.scale
+            sides.append(base * _evaluated(literal(weight) ** (1 / exponent)).offset)
+        return _balanced(sides, lambda *pair: self.terms.add(Term("norm", pair, exponent)))
 
     def _root(self, term: Term) -> Sum | None:
         """The sum whose square the term plainly is."""

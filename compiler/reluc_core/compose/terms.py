@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
-from reluc_core.targets.expr import Expr, X, constant
+from reluc_core.targets.expr import Expr, X, call, constant
 
 # Integers below this are float64 numbers, so a fraction of two of them can be written exactly.
 _EXACT_INTEGERS = 2**53
@@ -55,7 +55,7 @@ def single(index: int) -> Sum:
     return Sum(((index, Fraction(1)),))
 
 
-Kind = Literal["input", "part", "product", "max", "hypot", "logaddexp"]
+Kind = Literal["input", "part", "product", "max", "hypot", "norm", "logaddexp"]
 
 
 class Term(NamedTuple):
@@ -63,7 +63,7 @@ class Term(NamedTuple):
 
     kind: Kind
     arguments: tuple[Sum, ...] = ()
-    body: Expr = X  # in x; for an input, its variable
+    body: Expr = X  # in x; for an input, its variable; for a norm, its power
 
 
 @dataclass(eq=False)
@@ -127,6 +127,10 @@ def literal(value: Fraction) -> Expr:
         return constant(value.numerator) / value.denominator
     tail = float(shortened(value) - Fraction(head))
     return constant(head) + tail if tail else constant(head)
+
+
+def norm_of(left: Expr, right: Expr, power: Expr) -> Expr:
+    return (call("abs", left) ** power + call("abs", right) ** power) ** (1 / power)
 
 
 def scaled(body: Expr, weight: Fraction) -> Expr:
