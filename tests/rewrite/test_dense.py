@@ -111,6 +111,31 @@ def test_a_step_in_a_hidden_layer_does_not_void_the_bound(rewritten, options):
     assert moved(report, rewritten.original, x=X)[0].max() <= report.bound <= 0.01
 
 
+@pytest.mark.parametrize("domain", [None, (-30, 30)])
+def test_a_deep_silu_network_is_bounded_by_its_slopes(rewritten, domain):
+    layers = [f"s{k} = Sigmoid(h{k}) a{k} = Mul(h{k}, s{k}) h{k + 1} = Neg(a{k})" for k in range(3)]
+    body = " ".join(layers).replace("Neg(", "MatMul(w, ")
+    model = parse(body, "(float[1] h0) => (float[1] h3)", w=[[2]])
+    report = rewritten(model, domain=domain)
+    # SiLU's slope is at most 1.1, so each layer multiplies an error by 2.2.
+    assert report.difference <= report.bound <= 2e-3 * (1 + 2.2 + 2.2**2) + 1e-4
+
+
+@pytest.mark.parametrize("form", ["elementwise", "chain"])
+def test_output_tol_holds_after_a_log_softmax(rewritten, form):
+    body = "h = Gemm(x, w, b) a = Tanh(h) scores = MatMul(a, u) y = LogSoftmax(scores)"
+    model = parse(body, "(float[N,3] x) => (float[N,4] y)", **WEIGHTS)
+    report = rewritten(model, form=form, output_tol=0.02)
+    assert moved(report, rewritten.original, x=X)[0].max() <= 2 * report.bound <= 0.02
+
+
+def test_a_chain_names_the_inputs_that_it_folds_in(rewritten):
+    signature = "(float[N,3] x, float[3,5] w) => (float[N,5] y)"
+    report = rewritten(parse("h = MatMul(x, w) y = Tanh(h)", signature, **WEIGHTS), form="chain")
+    assert report.frozen == ("w",)
+    assert "an input no more" in str(report)
+
+
 def test_rows_of_free_length_get_no_bound(rewritten):
     body = "t = Tanh(x) y = ReduceSum(t, axes)"
     model = parse(body, "(float[N,M] x) => (float[N,1] y)", axes=np.array([1]))

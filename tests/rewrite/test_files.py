@@ -49,6 +49,27 @@ def test_the_originals_data_is_never_overwritten(tmp_path, output):
     assert_array_equal(run(tmp_path / "backup.onnx", x=X), expected)
 
 
+def test_in_place_names_the_old_data_and_copies_it_only_once(tmp_path):
+    external_model(path := tmp_path / "a.onnx", "weights.bin")
+    assert reluc.rewrite(path, path).unused_files == (tmp_path.resolve() / "weights.bin",)
+    files = sorted(tmp_path.iterdir())
+    assert not reluc.rewrite(path, path).unused_files
+    assert sorted(tmp_path.iterdir()) == files
+
+
+def test_only_the_older_outputs_own_data_is_overwritten(tmp_path):
+    external_model(tmp_path / "a.onnx", "weights.bin")
+    (tmp_path / "b.onnx.data").write_text("another model's")
+    for _ in range(3):
+        reluc.rewrite(tmp_path / "a.onnx", tmp_path / "b.onnx")
+    assert (tmp_path / "b.onnx.data").read_text() == "another model's"
+    assert len(list(tmp_path.glob("b.onnx.*"))) == 2
+
+
+def test_an_old_model_with_nothing_to_replace_says_so(rewritten):
+    assert "nothing to replace" in str(rewritten(parse("y = Relu(x)", opset=7)))
+
+
 def test_the_data_file_is_refused_as_the_output(tmp_path):
     external_model(tmp_path / "a.onnx", "weights.onnx")
     with pytest.raises(reluc.RelucError, match="holds the model's weights"):
@@ -78,7 +99,8 @@ def test_the_same_input_gives_the_same_bytes(rewritten):
         (parse("y = Tanh(nowhere)"), {}, "not a valid ONNX model"),
         (parse("y = Tanh(t) t = Tanh(x)"), {}, "not a valid ONNX model"),
         (parse("t = Tanh(x) y = Add(t, k)", k=np.int64(1)), {}, "not a valid ONNX model"),
-        (parse("y = Tanh(x)", opset=9), {}, "opset 9.*11 or newer"),
+        (parse("y = Tanh(x)", opset=7), {}, "opset 7.*8 or newer"),
+        (parse("y = Tanh(x)", opset=9), {"form": "table"}, "opset 9.*11 or newer"),
         (parse("y = Tanh(x)"), {"tol": 1e-9}, "finer than float32"),
         (parse("y = Tanh(x)", "(float16[N] x) => (float16[N] y)"), {"tol": 1e-4}, "than float16"),
         (parse("y = Tanh(x)", "(bfloat16[N] x) => (bfloat16[N] y)"), {"tol": 1e-3}, "bfloat16"),

@@ -50,12 +50,10 @@ def test_exported_models_lose_every_smooth_activation(name, tmp_path):
 def node_cases():
     from onnx.backend.test.case import node
 
-    for name in [*ACTIVATIONS.split(), "swish", "tanh", "erf", "prelu"]:
+    for name in [*ACTIVATIONS.split(), "swish", "tanh", "erf", "prelu", "shrink"]:
         with warnings.catch_warnings(action="ignore"):
             __import__(f"{node.__name__}.{name}")
-    # An expanded PRelu is a function of two tensors.
-    cases = node._NodeTestCases
-    return [case for case in cases if not ("prelu" in case.name and "expanded" in case.name)]
+    return [case for case in node._NodeTestCases if "shrink_hard" not in case.name]  # it jumps
 
 
 @pytest.mark.parametrize("case", node_cases(), ids=lambda case: case.name)

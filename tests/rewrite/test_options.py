@@ -35,6 +35,15 @@ def test_forms_take_any_shape_without_control_flow(rewritten, form, opset):
         assert operators(report.path).keys() == {"Add", "Mul", "Relu"}
 
 
+@pytest.mark.parametrize("form", ["elementwise", "pointwise", "chain"])
+def test_an_old_opset_stays(rewritten, form):
+    signature = "(float[N,1] x) => (float[N,1] y, float[N,1] z)"
+    report = rewritten(parse("y = Tanh(x) z = Softsign(x)", signature, opset=8), form=form)
+    assert_all_relu(report.path)
+    assert onnx.load(report.path).opset_import[0].version == 8
+    assert_allclose(np.ravel(run(report.path, x=X[:, None])[0]), np.tanh(X), rtol=0, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("options", "remaining"),
     [

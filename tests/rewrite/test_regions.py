@@ -116,6 +116,43 @@ def test_prelu_with_a_slope_for_each_channel_is_exact(rewritten):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        "c = Less(x, zero) p = Mul(slope, x) y = Where(c, p, x)",
+        "c = GreaterOrEqual(x, zero) p = Mul(x, slope) y = Where(c, x, p)",
+        "c = Less(zero, x) p = Mul(x, slope) y = Where(c, x, p)",
+    ],
+)
+def test_a_spelled_out_prelu_is_exact(rewritten, body):
+    model = parse(body, "(float[N,3] x) => (float[N,3] y)", zero=0, slope=[0.1, -2, 0])
+    report = rewritten(model, form="pointwise")
+    assert operators(report.path).keys() == {"Add", "Mul", "Relu"}
+    x = np.stack([X] * 3, axis=1)
+    assert_array_equal(run(report.path, x=x), run(rewritten.original, x=x))
+
+
+@pytest.mark.parametrize("test", ["Greater(x, zero)", "Less(x, one)"])
+def test_other_choices_are_no_prelu(rewritten, test):
+    body = f"c = {test} p = Mul(slope, x) y = Where(c, p, x)"
+    model = parse(body, "(float[N,2] x) => (float[N,2] y)", zero=0, one=1, slope=[0.1, -2])
+    assert not rewritten(model).replaced
+
+
+@pytest.mark.parametrize("fill", ["ConstantOfShape<value = float[1] {1}>(s)", "Expand(one, s)"])
+def test_ones_like_is_a_number(rewritten, fill):
+    body = f"s = Shape(x) o = {fill} n = Neg(x) e = Exp(n) d = Add(e, one) y = Div(o, d)"
+    report = rewritten(parse(body, one=1), form="pointwise")
+    assert operators(report.path).keys() == {"Add", "Mul", "Relu"}
+    assert_within(report, [expit(WIDE)])
+
+
+def test_ones_like_another_tensor_still_broadcasts(rewritten):
+    body = "s = Shape(a) o = Expand(one, s) m = Mul(x, o) y = Tanh(m)"
+    report = rewritten(parse(body, "(float[N] x, float[2,N] a) => (float[2,N] y)", one=1))
+    assert_within(report, [np.tanh([WIDE, WIDE])], x=X, a=np.stack([X, X]))
+
+
+@pytest.mark.parametrize(
     ("body", "signature", "listed"),
     [
         ("a = Mul(x, two) y = Add(a, two)", None, None),
@@ -125,6 +162,7 @@ def test_prelu_with_a_slope_for_each_channel_is_exact(rewritten):
         ("y = Mul(x, x)", None, "asymptotes"),
         ("y = ThresholdedRelu(x)", None, "jump"),
         ("y = Sign(x)", None, "jump"),
+        ("g = Greater(x, two) c = Cast<to=9>(g) y = Where(c, x, zero)", None, "jump"),
         ("y = Max(x, lowest)", None, "mask"),
         ("c = Equal(x, zero) y = Where(c, lowest, zero)", None, None),
         ("y = Softmax(x)", None, "one value"),
@@ -150,7 +188,6 @@ def test_layer_norm_is_left_and_listed(rewritten):
     w = Add(v, tiny) r = Sqrt(w) n = Div(d, r) y = Tanh(n)"""
     report = rewritten(parse(body, "(float[N,8] x) => (float[N,8] y)", two=2, tiny=1e-5))
     assert [left.operators for left in report.left] == [("Pow",), ("Sqrt",)]
-    assert report.bound is None
     assert 0 < report.difference <= 1e-3
 
 

@@ -7,7 +7,7 @@ from reluc.cli.common import Outcome, add_domain, domain_from
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", help="an ONNX file, of opset 11 or newer")
+    add("model", help="an ONNX file")
     add("-o", "--output", required=True, help="the .onnx file to write")
     add("--tol", help="the largest error of each activation (default: 1e-3; more in 16 bits)")
     add("--output-tol", help="in place of --tol: how far any output of a dense network may move")

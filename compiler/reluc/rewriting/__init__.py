@@ -1,6 +1,5 @@
 """Rewriting a whole ONNX model so that its activations are ReLUs."""
 
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,25 +7,25 @@ from onnx import ModelProto
 
 from reluc.arguments import read_choice, read_tol
 from reluc.files import PathLike, staged
+from reluc.rewriting.job import Job, Outcome
 from reluc.rewriting.options import read_input_box, read_paths, read_ranges, read_selection
-from reluc.rewriting.report import Replaced, Rewritten
-from reluc_core.compose.substitute import Replaced as Part
-from reluc_core.domain import WHOLE_LINE, Box
+from reluc.rewriting.report import Rewritten
 from reluc_core.errors import RelucError
-from reluc_core.proof.promise import TAIL_ULPS
 from reluc_exporters.onnx.emit import FORMS, OLDEST_OPSET
 from reluc_exporters.onnx.files import load_model
 from reluc_exporters.onnx.rewrite import checks
-from reluc_exporters.onnx.rewrite.chain import build_chain, write_chain
-from reluc_exporters.onnx.rewrite.dense import TYPICAL, Bound, Dense, NotDense, bound_spliced
+from reluc_exporters.onnx.rewrite.dense import Dense
 from reluc_exporters.onnx.rewrite.expose import inline_functions, unfuse
 from reluc_exporters.onnx.rewrite.feeds import generated_feeds, read_feeds
-from reluc_exporters.onnx.rewrite.fitting import Fitter, label_of
-from reluc_exporters.onnx.rewrite.plan import Plan, make_plans
+from reluc_exporters.onnx.rewrite.fitting import Fitter
+from reluc_exporters.onnx.rewrite.plan import make_plans
 from reluc_exporters.onnx.rewrite.ranges import Ranges
 from reluc_exporters.onnx.rewrite.scope import Names, Scope, opset_of
-from reluc_exporters.onnx.rewrite.splice import splice
-from reluc_exporters.onnx.rewrite.storage import data_name, write_model
+from reluc_exporters.onnx.rewrite.storage import data_files, data_name, write_model
+
+# Expand came with this opset, and broadcasting one before. Only a table needs more.
+_OLDEST_FOR_RELUS = 8
+_NOTHING = "nothing was replaced"
 
 
 def rewrite(
@@ -69,7 +68,9 @@ def rewrite(
     selection = read_selection(keep, only, clip or form == "chain")
 
     model, valid = _open(path)
-    data = data_name(model, path, output)
+    old_data = data_files(model, path)
+    data = data_name(path, old_data, output)
+    in_place = output.exists() and output.samefile(path)
     box, limits = read_input_box(domain, model)
     examples = [] if calibration is None else read_feeds(calibration, model.graph, "calibration")
     given = examples if inputs is None else read_feeds(inputs, model.graph, "inputs")
@@ -85,21 +86,21 @@ def rewrite(
     fitter = Fitter(tol, widen=form != "pointwise")
     plans = make_plans(scope, selection, fitter, ranges)
 
-    job = _Job(model, plans, fitter, ranges, names, tol, output_tol)
-    if not any(plan.replaced or plan.leaky for plan in plans):
-        # Inlining and unfusing were for nothing, and are undone.
-        model, outcome = load_model(path, weights=False), _Outcome((), (), "nothing was replaced")
-    else:
-        outcome = job.chained() if form == "chain" else job.spliced(form)
-
-    comparison = checks.Comparison({}, "nothing was replaced")
-    with staged(output) as [draft]:
-        write_model(model, path, draft, data)
-        if outcome.replaced:
+    outcome, comparison = Outcome((), (), _NOTHING), checks.Comparison({}, _NOTHING)
+    if any(plan.replaced or plan.leaky for plan in plans):
+        _check_opset(path, scope.opset, form)
+        job = Job(model, plans, ranges, names, output_tol)
+        outcome = job.chained(tol) if form == "chain" else job.spliced(form, fitter)
+        with staged(output) as [draft]:
+            write_model(model, path, draft, data)
             if valid:
                 checks.require_valid(draft)
             batches = given or generated_feeds(model.graph, limits)
             comparison = checks.compare(path, draft, model.graph, batches, bool(given))
+    elif not in_place:
+        with staged(output) as [draft]:
+            # Inlining and unfusing were for nothing, so this starts afresh.
+            write_model(load_model(path, weights=False), path, draft, data)
     return Rewritten(
         path=output,
         form=form,
@@ -109,6 +110,8 @@ def rewrite(
         bound_note=outcome.bound_note,
         differences=comparison.differences,
         difference_note=comparison.about,
+        frozen=tuple(sorted(scope.inputs - {value.name for value in model.graph.input})),
+        unused_files=tuple(sorted(old_data)) if in_place and outcome.replaced else (),
     )
 
 
@@ -119,121 +122,13 @@ def _open(path: Path) -> tuple[ModelProto, bool]:
         checks.require_loadable(path, complaint)
     if not opset_of(model):
         model.opset_import.add(domain="", version=OLDEST_OPSET)
-    if opset_of(model) < OLDEST_OPSET:
-        raise RelucError(
-            f"{path} has opset {opset_of(model)}, but rewriting needs {OLDEST_OPSET} or newer; "
-            "raise it with onnx.version_converter"
-        )
     return model, not complaint
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    replaced: tuple[Replaced, ...]
-    bounds: tuple[Bound, ...]
-    bound_note: str
-
-
-@dataclass(frozen=True)
-class _Job:
-    """A model and the plans for it. Either method edits the model."""
-
-    model: ModelProto
-    plans: list[Plan]
-    fitter: Fitter
-    ranges: Ranges
-    names: Names
-    tol: float | None
-    output_tol: float | None
-
-    def spliced(self, form: str) -> _Outcome:
-        dense, box = self.ranges.dense, self.ranges.box
-        bounds: tuple[Bound, ...] = ()
-        try:
-            self._check_boundable()
-            bounds = bound_spliced(dense, self.plans[-1], self.fitter, box, self.output_tol)
-            note = _where(box)
-        except NotDense as reason:
-            if self.output_tol is not None:
-                raise RelucError(
-                    f"output_tol needs a proved bound, but {reason}; use tol"
-                ) from None
-            note = str(reason)
-        replaced = tuple(region for plan in self.plans for region in _listed(plan))
-        splice(self.model, self.plans, form, self.names)
-        return _Outcome(replaced, bounds, note)
-
-    def chained(self) -> _Outcome:
-        dense, box, plan = self.ranges.dense, self.ranges.box, self.plans[-1]
-        try:
-            dense.check_holds(self.plans)
-            self._check_nothing_assumed()
-            for left in plan.left:
-                if plan.scope.producer[left.tensor] not in dense.tail:
-                    raise NotDense(f"{left.function} at {left.tensor!r} stays ({left.reason})")
-            chain = build_chain(dense, plan, box, self.tol, self.output_tol)
-            replaced = _listed(plan)
-            write_chain(self.model, dense, plan, chain, self.names)
-        except NotDense as reason:
-            raise RelucError(
-                f"the chain form needs a dense network that is all ReLUs, but {reason}; "
-                "use the elementwise form"
-            ) from None
-        folded = (_folded(region, chain.parts.get(region.tensor), box) for region in replaced)
-        return _Outcome(tuple(folded), chain.bounds, _where(chain.box))
-
-    def _check_boundable(self) -> None:
-        dense = self.ranges.dense
-        dense.check_holds(self.plans)
-        self._check_nothing_assumed()
-        if self.output_tol is not None and set(dense.decisions) - {"Softmax"}:
-            raise NotDense(f"the model ends in {', '.join(dense.decisions)}")
-
-    def _check_nothing_assumed(self) -> None:
-        for region, fitted in self.plans[-1].replaced.values():
-            domain = fitted.job.domain
-            if domain != WHOLE_LINE and (region.source, domain) not in self.ranges.proved:
-                raise NotDense(f"nothing proves that {region.source!r} stays in {domain}")
-
-
-def _listed(plan: Plan) -> list[Replaced]:
-    """The plan's replacements, in the graph's order."""
-    listed = {
-        k: Replaced(
-            tensor=region.output,
-            source=region.source,
-            function=label_of(region.expr),
-            operators=region.operators,
-            domain=fitted.job.domain,
-            pieces=fitted.pieces,
-            neurons=fitted.net.graph.neurons,
-            error=fitted.error,
-            rounding=fitted.rounding,
-            tail_ulps=TAIL_ULPS * fitted.sloped,
-            exact=fitted.exact,
+def _check_opset(path: Path, opset: int, form: str) -> None:
+    oldest = OLDEST_OPSET if form == "table" else _OLDEST_FOR_RELUS
+    if opset < oldest:
+        raise RelucError(
+            f"{path} has opset {opset}, but the {form} form needs {oldest} or newer; "
+            "raise it with onnx.version_converter"
         )
-        for k, (region, fitted) in plan.replaced.items()
-    }
-    for k in plan.leaky:
-        (source, _), (tensor,) = plan.scope.nodes[k].input, plan.scope.nodes[k].output
-        listed[k] = Replaced(
-            tensor, source, "PRelu", ("PRelu",), WHOLE_LINE, 2, 2, 0.0, 0.0, 0, True
-        )
-    return [listed[k] for k in sorted(listed)]
-
-
-def _folded(region: Replaced, part: Part | None, box: Box | None) -> Replaced:
-    """The region as a chain holds it: fitted anew, and with its rounding in the model's bound."""
-    region = replace(region, error=0.0, rounding=0.0, tail_ulps=0)
-    if part is None:
-        return region
-    domain = None if box else region.domain
-    return replace(
-        region, domain=domain, pieces=part.pieces, neurons=part.neurons, error=part.error
-    )
-
-
-def _where(box: Box | None) -> str:
-    if box is None:
-        return f"for any input (rounding: for inputs in {TYPICAL})"
-    return f"for inputs in {box[0]}" if len(set(box)) == 1 else "for inputs in the domain"

@@ -8,7 +8,7 @@ from typing import Any
 
 from reluc.report import Row, aligned, bound_text, counted
 from reluc_core.domain import WHOLE_LINE, Domain
-from reluc_exporters.onnx.rewrite.dense import Bound
+from reluc_exporters.onnx.rewrite.bounds import Bound
 from reluc_exporters.onnx.rewrite.plan import Left
 
 # The text stays readable for a model with thousands of regions; the fields hold them all.
@@ -26,13 +26,13 @@ class Replaced:
     source: str  # its input
     function: str
     operators: tuple[str, ...]
-    domain: Domain | None  # where `error` holds; None for the values that the input box leads to
     pieces: int
     neurons: int  # for each element; in a chain, for the whole layer
-    error: float  # the bound on its output for the same input, `rounding` included
-    rounding: float  # the part of `error` that is measured; the rest is proved
-    tail_ulps: int  # how many ulps of its output a sloped infinite tail adds to `error`
-    exact: bool  # whether the function is piecewise linear, so that nothing but rounding is left
+    domain: Domain | None = WHOLE_LINE  # where `error` holds; None for what the input box leads to
+    error: float = 0.0  # the bound on its output for the same input, `rounding` included
+    rounding: float = 0.0  # the part of `error` that is measured; the rest is proved
+    tail_ulps: int = 0  # how many ulps of its output a sloped infinite tail adds to `error`
+    exact: bool = True  # whether the function is piecewise linear, so that only rounding is left
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,6 +45,8 @@ class Rewritten:
     bound_note: str  # for which inputs the bounds hold, or why there are none
     differences: Mapping[str, float]  # the largest seen in each output; empty if not run
     difference_note: str  # what ran the two models on which inputs, or why nothing did
+    frozen: tuple[str, ...]  # weights that were also inputs, until a chain folded them in
+    unused_files: tuple[Path, ...]  # the old data of a model that was rewritten in place
 
     @property
     def bound(self) -> float | None:
@@ -69,6 +71,8 @@ class Rewritten:
             "difference": self.difference,
             "differences": dict(self.differences),
             "difference_note": self.difference_note,
+            "frozen": list(self.frozen),
+            "unused_files": list(map(str, self.unused_files)),
         }
 
     def __str__(self) -> str:
@@ -77,6 +81,8 @@ class Rewritten:
         rows += _grouped("left", ((f"{_title(r)}: {r.reason}", r.tensor) for r in self.left))
         if self.replaced:
             rows += [*self._bound_rows(), *self._difference_rows()]
+        rows += _grouped("folded", (("a weight that is an input no more", n) for n in self.frozen))
+        rows += _capped([("unused", f"{file}, the old data") for file in self.unused_files])
         state = f"in {self.form} form" if self.replaced else "unchanged"
         rows.append(("wrote", f"{self.path}, {state}"))
         # Names come from the file, and may hold terminal control codes.

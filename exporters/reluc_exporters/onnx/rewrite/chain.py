@@ -16,18 +16,17 @@ from reluc_exporters.check import Trial
 from reluc_exporters.onnx.emit import emit
 from reluc_exporters.onnx.nodes import element_type
 from reluc_exporters.onnx.read.ports import Port
-from reluc_exporters.onnx.rewrite.checks import check_fragment
-from reluc_exporters.onnx.rewrite.dense import (
-    FREE_ROWS,
+from reluc_exporters.onnx.rewrite.bounds import (
     ROOM,
     TYPICAL,
     Bound,
-    Dense,
-    NotDense,
+    by_output,
     own_rounding,
     probes,
     room_for,
 )
+from reluc_exporters.onnx.rewrite.checks import check_fragment
+from reluc_exporters.onnx.rewrite.dense import FREE_ROWS, Dense, NotDense
 from reluc_exporters.onnx.rewrite.fitting import DEFAULT_TOLERANCES
 from reluc_exporters.onnx.rewrite.plan import Plan
 from reluc_exporters.onnx.rewrite.scope import Names, Scope
@@ -73,7 +72,7 @@ def build_chain(
     return Chain(
         graph=made.graph,
         trial=Trial(x, y, y - own, y + own, np.ones(len(x), bool)),
-        bounds=dense.bounds(made.graph, proved, before + own),
+        bounds=by_output(dense, made.graph, proved, before + own),
         box=holds,
         parts={name: by_layer[k] for name, k in traced.layers.items() if k in by_layer},
     )
@@ -132,7 +131,9 @@ def _out_of_rows(
     for name, width, end in zip(dense.outputs, widths, np.cumsum(widths).tolist(), strict=True):
         tensor, shape = rows, scope.shapes.get(name)
         if len(widths) > 1:
-            nodes.append(parts.node("Slice", tensor, *map(parts.indices, (end - width, end, 1))))
+            nodes.append(
+                parts.node("Gather", tensor, parts.indices(*range(end - width, end)), axis=1)
+            )
             tensor = nodes[-1].output[0]
         if shape is not None and shape[1:] not in ((width,), (None,)):
             nodes += _reshaped(tensor, name, shape, dense.ports[0], parts)
@@ -152,6 +153,6 @@ def _reshaped(rows: str, name: str, shape: Shape, port: Port, parts: Parts) -> l
     if -1 in sizes[free:]:
         raise NotDense(f"the shape of {name!r} is not known")
     whole = parts.node("Shape", port.name)
-    leading = parts.node("Slice", *whole.output, parts.indices(0), parts.indices(free))
+    leading = parts.node("Gather", *whole.output, parts.indices(*range(free)))
     joined = parts.node("Concat", *leading.output, parts.indices(*sizes[free:]), axis=0)
     return [whole, leading, joined, parts.node("Reshape", rows, *joined.output)]

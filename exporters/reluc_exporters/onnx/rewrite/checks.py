@@ -25,7 +25,7 @@ from reluc_exporters.onnx.rewrite.tensors import FLOATS
 from reluc_exporters.onnx.runtime import Session, reference_session, session
 
 # onnxruntime's time to load a graph grows faster than its nodes, and past this it dominates.
-_MOST_NODES_RUN_UNASKED = 10**5
+_MOST_NODES_RUN_UNASKED = 2 * 10**5
 
 
 @dataclass(frozen=True)

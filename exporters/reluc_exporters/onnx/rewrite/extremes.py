@@ -2,9 +2,7 @@
 
 import math
 
-from onnx import numpy_helper
-
-from reluc_exporters.onnx.rewrite.scope import Scope
+from reluc_exporters.onnx.rewrite.scope import Scope, fill_of
 
 # Operators that move or pool values, and so hand on a zero or an infinity.
 _CARRIERS = {
@@ -44,7 +42,7 @@ def _spread_infinity(scope: Scope, found: set[str]) -> None:
             _spread_infinity(body, found)
             reached = reached or any(value.name in found for value in body.graph.output)
         if operator == "ConstantOfShape":
-            reached = any(math.isinf(numpy_helper.to_array(a.t).item()) for a in node.attribute)
+            reached = math.isinf(fill_of(node))
         elif not (operator in _CARRIERS or k in scope.inner or scope.is_pointwise(k)):
             continue
         if reached or operator == "Log":

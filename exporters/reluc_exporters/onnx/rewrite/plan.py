@@ -17,13 +17,15 @@ from reluc_exporters.onnx.rewrite.extremes import near_pole
 from reluc_exporters.onnx.rewrite.fitting import Fitted, Fitter, Job, label_of
 from reluc_exporters.onnx.rewrite.regions import (
     MOST_NODES,
+    Leak,
     Region,
     Stages,
     is_affine,
     is_mask,
     joined,
+    leak_at,
 )
-from reluc_exporters.onnx.rewrite.scope import Scope
+from reluc_exporters.onnx.rewrite.scope import FILLS, Scope
 from reluc_exporters.onnx.rewrite.selection import Selection, activation_name
 from reluc_exporters.onnx.rewrite.tensors import FLOATS
 
@@ -35,7 +37,7 @@ _LONGEST_PART = 6
 # A scale that leaves a function less high than this stays outside the region, where it shrinks
 # the error too. Inside, the tolerance would swallow the function: tanh(x) / 1000 is 0 within 1e-3.
 _LEAST_SPAN = 0.1
-_PURE = ("Constant", "If", "IsInf", "IsNaN")
+_PURE = ("Constant", "If", "IsInf", "IsNaN", "Shape", *FILLS)
 # On several tensors these are gates and masks, which nobody takes for activations.
 _UNLISTED = ("Mul", "Div", "Where", "Relu")
 
@@ -56,7 +58,7 @@ class Plan:
 
     scope: Scope
     replaced: dict[int, tuple[Region, Fitted]] = field(default_factory=dict)
-    leaky: set[int] = field(default_factory=set)  # PRelu nodes with a slope for each channel
+    leaky: dict[int, Leak] = field(default_factory=dict)
     kept: set[int] = field(default_factory=set)
     needed: set[str] = field(default_factory=set)  # the tensors that are still read
     left: list[Left] = field(default_factory=list)
@@ -100,8 +102,10 @@ class _Planner:
                 if pointwise and k not in self._settled and (found := self._replacement(k)):
                     plan.replaced[k] = found
                     plan.needed.add(found[0].source)
-                    continue
-                self._keep(k, pointwise)
+                elif k in plan.leaky:
+                    plan.needed.update(plan.leaky[k])
+                else:
+                    self._keep(k, pointwise)
                 for body in scope.inner.get(k, ()):
                     plan.needed |= plan_body(body).needed - body.inputs - body.weights.keys()
         plan.left.reverse()
@@ -165,14 +169,13 @@ class _Planner:
     def _handle_lone_node(self, k: int) -> None:
         """Deal with a pointwise node that ends no stage."""
         scope = self._scope
-        operator = scope.operators[k]
         if scope.types[scope.nodes[k].output[0]] not in FLOATS:
             return
-        if operator == "PRelu":
-            if objection := self._selection.objection([operator]):
+        if leak := leak_at(scope, k):
+            if objection := self._selection.objection(["PRelu", scope.operators[k]]):
                 self._leave_node(k, objection)
             else:
-                self._plan.leaky.add(k)
+                self._plan.leaky[k] = leak
         elif not scope.variables(k):
             self._leave_if_bending(k, "a constant, which runtimes compute once")
         elif is_mask(scope, k):

@@ -7,11 +7,11 @@ from functools import lru_cache
 from itertools import islice
 
 import numpy as np
-from reluc_core.proof.range import value_range
 
 from reluc_core.domain import WHOLE_LINE, Box, Domain
 from reluc_core.errors import RelucError
 from reluc_core.ir.ranges import sum_ranges
+from reluc_core.proof.range import value_range
 from reluc_core.targets.expr import Expr
 from reluc_core.targets.formula import Formula
 from reluc_exporters.onnx.rewrite.dense import Dense, NotDense

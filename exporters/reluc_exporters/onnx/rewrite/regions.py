@@ -10,8 +10,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial, reduce
+from typing import NamedTuple
 
-from reluc_core.targets.expr import Expr, X, substitute
+from reluc_core.targets.expr import Expr, X, call, substitute
 from reluc_exporters.onnx.rewrite.scope import CASTS, Scope
 from reluc_exporters.onnx.rewrite.tensors import FLOATS
 
@@ -22,6 +23,11 @@ MOST_NODES = 48
 _MASK_SIZE = 1e4
 _SELECTORS = ("Where", "Max", "Min")
 _AFFINE = ("Identity", "Add", "Sub", "Neg", "Sum", "Mean", *CASTS)
+# Comparisons with 0, by whether they hold on the negative side.
+_SIGN_TESTS = {
+    True: (call("where", -X, 1, 0), call("where", X, 0, 1)),
+    False: (call("where", X, 1, 0), call("where", -X, 0, 1)),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +67,7 @@ def is_affine(scope: Scope, k: int) -> bool:
     """Whether the pointwise node k is an affine function of its variables."""
     operator = scope.operators[k]
     if operator == "Mul":
-        return len(scope.variables(k)) < 2
+        return any(map(scope.scalars.get, scope.operands(k)))
     if operator == "Div":
         return scope.scalars.get(scope.nodes[k].input[1]) is not None
     return operator in _AFFINE
@@ -72,6 +78,31 @@ def is_mask(scope: Scope, k: int) -> bool:
     scalars = filter(None, map(scope.scalars.get, scope.operands(k)))
     limit = _MASK_SIZE if scope.operators[k] in _SELECTORS else math.inf
     return scope.operators[k] != "Clip" and not all(abs(s.value) < limit for s in scalars)
+
+
+class Leak(NamedTuple):
+    """A PRelu whose slope is a tensor, so that it is no function of one value."""
+
+    source: str
+    slope: str
+
+
+def leak_at(scope: Scope, k: int) -> Leak | None:
+    """Node k as a PRelu, or as the end of `Where(x < 0, slope * x, x)` in any order."""
+    if scope.operators[k] == "PRelu":
+        return Leak(*scope.nodes[k].input)
+    if scope.operators[k] != "Where":
+        return None
+    condition, yes, no = scope.nodes[k].input
+    for source, product, negative in ((no, yes, True), (yes, no, False)):
+        test, mul = scope.producer.get(condition), scope.producer.get(product)
+        if test is None or mul is None or scope.operators[mul] != "Mul":
+            continue
+        factors, truth = list(scope.nodes[mul].input), scope.meaning(test, {source: X})
+        if source in factors and truth in _SIGN_TESTS[negative] and not scope.constant_rank(test):
+            factors.remove(source)
+            return Leak(source, *factors)
+    return None
 
 
 class Stages:

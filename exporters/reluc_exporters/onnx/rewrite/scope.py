@@ -26,15 +26,17 @@ from reluc_exporters.onnx.rewrite.tensors import (
 )
 
 CASTS = ("Cast", "CastLike")
+FILLS = ("ConstantOfShape", "Expand")
 # The graphs of any other operator are its own business, and may not see the tensors around it.
 _CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 
 
 class Scalar(NamedTuple):
-    """A constant with one element. Its rank can still raise that of a result."""
+    """A constant with one value. Its rank can still raise that of a result."""
 
     value: float
     rank: int
+    like: str = ""  # the tensor whose shape it fills, as `zeros_like` does
 
 
 class Scope:
@@ -79,7 +81,8 @@ class Scope:
         """Whether node k computes each element, a float or a truth value, from the same element."""
         node = self.nodes[k]
         if self.operators[k] in CASTS:
-            return self.types.get(node.output[0]) in FLOATS
+            given, made = self.types.get(node.input[0]), self.types.get(node.output[0])
+            return made in FLOATS or made == given == TensorProto.BOOL
         if not is_elementwise(node):
             return False
         return self.types.get(node.output[0]) in (*FLOATS, TensorProto.BOOL)
@@ -105,11 +108,12 @@ class Scope:
         return names[:1] if self.operators[k] == "CastLike" else names
 
     def variables(self, k: int) -> list[str]:
-        """The operands that are not scalar constants; for a decided If, those of its branch."""
+        """The tensors that give node k its values or its shape; for a decided If, its branch's."""
         if branch := self.taken_branch(k):
             read = (name for n in range(len(branch.nodes)) for name in branch.variables(n))
             return [name for name in read if name not in branch.producer]
-        return [name for name in self.operands(k) if name and not self.scalars.get(name)]
+        names = (s.like if (s := self.scalars.get(name)) else name for name in self.operands(k))
+        return list(filter(None, names))
 
     def meaning(self, k: int, known: dict[str, Expr]) -> Expr | None:
         """What node k computes, from the expressions of its variables."""
@@ -179,7 +183,9 @@ class Scope:
                     self.scalars[node.output[0]] = self._stored_scalar(node.output[0])
             elif self.operators[k] in ("IsInf", "IsNaN"):
                 if (scalar := self.scalars.get(node.input[0])) and math.isfinite(scalar.value):
-                    self.scalars[node.output[0]] = Scalar(0.0, scalar.rank)
+                    self.scalars[node.output[0]] = scalar._replace(value=0.0)
+            elif self.operators[k] in FILLS:
+                self.scalars[node.output[0]] = self._filled_scalar(node)
             elif self.is_pointwise(k) and not self.variables(k):
                 self.scalars[node.output[0]] = self._computed_scalar(k)
 
@@ -188,6 +194,18 @@ class Scope:
         if values is None or np.iscomplexobj(values):
             return None
         return Scalar(float(values.item()), values.ndim)
+
+    def _filled_scalar(self, node: NodeProto) -> Scalar | None:
+        k = self.producer.get(node.input[-1])
+        if k is None or self.operators[k] != "Shape" or self.nodes[k].attribute:
+            return None
+        like = self.nodes[k].input[0]
+        if self.types.get(like) not in FLOATS or self.types.get(node.output[0]) not in FLOATS:
+            return None
+        if node.op_type == "ConstantOfShape":
+            return Scalar(fill_of(node), 0, like)
+        scalar = self.scalars.get(node.input[0])
+        return scalar._replace(like=like) if scalar and not scalar.like else None
 
     def _computed_scalar(self, k: int) -> Scalar | None:
         expr = self.meaning(k, {})
@@ -232,6 +250,11 @@ class Names:
 def opset_of(model: ModelProto) -> int:
     """The version of ONNX's own operators; 0 if the model imports none."""
     return max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
+
+
+def fill_of(node: NodeProto) -> float:
+    """The value of a ConstantOfShape node."""
+    return next((float(numpy_helper.to_array(item.t).item()) for item in node.attribute), 0.0)
 
 
 def _tensor_of(node: NodeProto) -> TensorProto | None:

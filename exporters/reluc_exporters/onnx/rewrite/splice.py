@@ -12,12 +12,12 @@ from reluc_core.arrays import AnyArray, largest
 from reluc_core.progress import task
 from reluc_exporters.check import trial_of
 from reluc_exporters.lookup import lookup_of
-from reluc_exporters.onnx.emit import emit
+from reluc_exporters.onnx.emit import OLDEST_OPSET, emit
 from reluc_exporters.onnx.rewrite.checks import check_fragment
 from reluc_exporters.onnx.rewrite.extremes import maybe_infinite
 from reluc_exporters.onnx.rewrite.fitting import Fitted, label_of
 from reluc_exporters.onnx.rewrite.plan import Plan
-from reluc_exporters.onnx.rewrite.regions import Region
+from reluc_exporters.onnx.rewrite.regions import Leak, Region
 from reluc_exporters.onnx.rewrite.scope import Names, opset_of
 from reluc_exporters.onnx.rewrite.tensors import FLOATS, count_weights
 
@@ -92,16 +92,22 @@ class _Splicer:
         # The pointwise form multiplies by no zero, so infinity passes through it as it should.
         self._infinite = maybe_infinite(plans[-1].scope) if form != "pointwise" else set()
         self._form, self._opset, self.parts = form, opset_of(model), parts
-        self._sliced = form == "elementwise" and regions <= _MOST_SLICED_REGIONS
+        self._sliced = (
+            form == "elementwise"
+            and regions <= _MOST_SLICED_REGIONS
+            and self._opset >= OLDEST_OPSET
+        )
         self._weights_a_region = count_weights(model) / max(regions, 1) if self._sliced else 0
-        self._pattern = cache(self._emitted)
+        self._pattern, self._constant = cache(self._emitted), cache(self._new_constant)
 
     def nodes(self, plan: Plan) -> Iterator[NodeProto]:
         for k, node in enumerate(plan.scope.nodes):
             if k in plan.replaced:
                 yield from self._region(*plan.replaced[k])
             elif k in plan.leaky:
-                yield from self._leaky(node)
+                yield from self._leaky(
+                    plan.leaky[k], node.output[0], plan.scope.types[node.output[0]]
+                )
             elif k in plan.kept:
                 yield node
 
@@ -129,11 +135,12 @@ class _Splicer:
     def _finite(self, tensor: str, fitted: Fitted) -> NodeProto:
         """Stop infinity on a flat tail, where a zero weight would turn it into NaN."""
         shape, dtype = fitted.shape, fitted.net.dtype
-        far = max(largest(dtype) / 4, *np.abs(shape.knots[[0, -1]]))
-        ends = (-np.inf if shape.left_slope else -far, np.inf if shape.right_slope else far)
-        return self.parts.node(
-            "Clip", tensor, *(self.parts.weight(np.array(e, dtype)) for e in ends)
-        )
+        far = max(min(largest(dtype), largest("float32")) / 4, *np.abs(shape.knots[[0, -1]]))
+        low, high = -np.inf if shape.left_slope else -far, np.inf if shape.right_slope else far
+        if self._opset < OLDEST_OPSET:
+            return self.parts.node("Clip", tensor, min=low, max=high)
+        ends = (self._constant(end, _ELEMENT_TYPES[dtype]) for end in (low, high))
+        return self.parts.node("Clip", tensor, *ends)
 
     def _slices(self, region: Region) -> int:
         shape = region.scope.shapes.get(region.source)
@@ -189,11 +196,16 @@ class _Splicer:
         self.parts.weights += fragment.initializers
         return prefix, list(fragment.nodes), {tensor.name for tensor in fragment.initializers}
 
-    def _leaky(self, node: NodeProto) -> list[NodeProto]:
-        """PRelu(x, slope) is relu(x) - slope * relu(-x), to the last bit."""
-        (x, slope), make = node.input, self.parts.node
-        right, mirrored = make("Relu", x), make("Neg", x)
-        left = make("Relu", *mirrored.output)
-        scaled = make("Mul", *left.output, slope)
-        total = make("Sub", *right.output, *scaled.output, output=node.output[0])
-        return [right, mirrored, left, scaled, total]
+    def _leaky(self, leak: Leak, output: str, element_type: int) -> list[NodeProto]:
+        """relu(x) - slope * relu(-x), to the last bit. Marabou misreads Sub, so there is none."""
+        make = self.parts.node
+        minus = self._constant(-1.0, element_type)
+        right, mirrored = make("Relu", leak.source), make("Mul", leak.source, minus)
+        size = make("Relu", *mirrored.output)
+        left = make("Mul", *size.output, minus)
+        scaled = make("Mul", *left.output, leak.slope)
+        total = make("Add", *right.output, *scaled.output, output=output)
+        return [right, mirrored, size, left, scaled, total]
+
+    def _new_constant(self, value: float, element_type: int) -> str:
+        return self.parts.weight(np.array(value, helper.tensor_dtype_to_np_dtype(element_type)))

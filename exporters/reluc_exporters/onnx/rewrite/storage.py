@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,7 +12,7 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from reluc_core.errors import RelucError
 from reluc_core.limits import MAX_ONNX_BYTES
-from reluc_exporters.onnx.files import all_tensors
+from reluc_exporters.onnx.files import all_tensors, load_model
 
 _CHUNK_BYTES = 2**24
 # Runtimes map a large tensor into memory, which on Windows needs an offset divisible by 64 kB.
@@ -19,27 +20,30 @@ _ALIGNMENT = 2**16
 _ALIGNED_FROM_BYTES = 2**20
 
 
-def data_name(model: ModelProto, origin: Path, output: Path) -> str:
-    """A name for the output's data file that only an older output's data can already have.
-
-    Even a model rewritten in place keeps its old data: a copy of the model may point at it, and
-    two files cannot be replaced in one step.
-    """
+def data_files(model: ModelProto, path: Path) -> set[Path]:
+    """The files that hold the external data of the model read from `path`."""
     external = filter(uses_external_data, all_tensors(model))
     locations = {ExternalDataInfo(tensor).location for tensor in external}
-    data = {(origin.parent / location).resolve() for location in locations}
+    return {(path.parent / location).resolve() for location in locations}
+
+
+def data_name(origin: Path, data: set[Path], output: Path) -> str:
+    """A name for the output's data file: a free one, or that of the older output's own data.
+
+    The original keeps its `data`, even if it is rewritten in place: a copy of the model may point
+    at it, and two files cannot be replaced in one step.
+    """
     if output.resolve() in data:
         raise RelucError(
             f"cannot write {output}: it holds the model's weights; choose another name"
         )
-    protected = data | {origin.resolve()}
-    replacing = output.exists() and not output.samefile(origin)
+    outdated: set[Path] = set()
+    if data:
+        with suppress(RelucError):
+            outdated = data_files(load_model(output, weights=False), output)
+    outdated -= {*data, origin.resolve()}
     files = (Path(f"{output}{f'.{k}' if k else ''}.data") for k in itertools.count())
-    return next(
-        file.name
-        for file in files
-        if file.resolve() not in protected and (replacing or not file.exists())
-    )
+    return next(f.name for f in files if not os.path.lexists(f) or f.resolve() in outdated)
 
 
 def write_model(model: ModelProto, origin: Path, path: Path, data: str) -> None:
