@@ -129,6 +129,7 @@ def test_a_budget_of_neurons_is_kept_and_used():
         ("(x^2 + y^2)^-1", SQUARE, {}, r"the divisor x\^2 \+ y\^2 can be zero"),
         ("x/(0*y)", SQUARE, {}, "divisor"),
         ("sqrt(x + y)", SQUARE, {}, "has no value at x = "),
+        ("sqrt((x - 0.3)^2 + y^2 - 1e-9)", SQUARE, {}, "has no value at x = 0.[23]"),
         ("log(x + y)", UNIT, {}, r"the part f\(x\) = log\(x\)"),
         ("sign(x)*y", SQUARE, {}, "cannot jump"),
         ("x + y", dict.fromkeys("xy", (0, 1e5)), {"dtype": "float16"}, "too large for float16"),

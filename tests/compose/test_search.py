@@ -6,6 +6,7 @@ import pytest
 
 import reluc
 from reluc_core.compose.cells import Cells
+from reluc_core.compose.formula import reproved
 from reluc_core.compose.relax import Relaxation
 from reluc_core.compose.search import box_distance
 from reluc_core.domain import WHOLE_LINE
@@ -71,3 +72,11 @@ def test_a_relaxation_holds_the_network_on_every_cell(seed):
         y = graph((cells.sides.middle + t[:, None] * cells.sides.width / 2).T).T
         line = form.terms[:, 0] + np.einsum("i,oic->oc", t, form.terms[:, 1:])
         assert np.all(np.abs(y - line) <= form.slack)
+
+
+def test_a_saved_network_is_proved_again_only_from_its_own_weights(tmp_path):
+    reluc.compile("x*y*z", dict.fromkeys("xyz", (-1, 1)), tol=1e-3).save(tmp_path / "f.onnx")
+    net, expr = reluc.load(tmp_path / "f.onnx"), parse_formula("x*y*z", None)
+    assert reproved(net, expr, net.box) < net.error
+    changed = replace(net, graph=replace(net.graph, bias=net.graph.bias + 1e-9))
+    assert reproved(changed, expr, net.box) == reproved(net, expr + 1, net.box) == math.inf

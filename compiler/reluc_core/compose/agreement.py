@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from reluc_core.arrays import Floats, Indices
+from reluc_core.arrays import Floats, Indices, Mask
 from reluc_core.domain import Box
 from reluc_core.ir.graph import Graph
 from reluc_core.ir.precision import LONG
@@ -117,7 +117,7 @@ class _Basis:
             )
         return values
 
-    def _matched(self, sums: Indices, noise: Floats, on: Floats) -> tuple[Indices, Floats]:
+    def _matched(self, sums: Indices, noise: Floats, on: Mask) -> tuple[Indices, Floats]:
         """The first sum that each is a multiple of, and the factor, by three random projections."""
         prints = (self._forms.rows[sums] @ (self._draws * self._scales[:, None])).astype(np.float64)
         heads, factors = sums.copy(), np.ones(len(sums))

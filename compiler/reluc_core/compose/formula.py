@@ -1,7 +1,9 @@
 """Compiling a formula in several variables."""
 
 import math
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reluc_core.arrays import largest
 from reluc_core.compiled import Claim, Compiled
@@ -27,6 +29,7 @@ _ATTEMPTS = 4
 # The search for a number of neurons steps the tolerance by this factor, then halves that step.
 _STRIDE = 32.0
 _HALVINGS = 6
+_STEP = re.compile(r"compose (?:tol=(?P<tol>\d[\d.]*(?:e[-+]\d\d?)?)|neurons=(?P<neurons>\d+))")
 
 
 def compile_formula(
@@ -45,7 +48,36 @@ def compile_formula(
     check_defined(expr, variables, box)
     with task("composing"):
         composer = _Composer(plan(expr, tuple(variables), box, dtype), variables, label, dtype)
-        return composer.within(tol) if tol else composer.from_neurons(neurons or 0)
+        net = composer.within(tol) if tol else composer.from_neurons(neurons or 0)
+    step = f"compose tol={float(tol)!r}" if tol else f"compose neurons={neurons}"
+    return replace(net, steps=((step, net.graph.neurons),))
+
+
+def reproved(net: Compiled, expr: Expr, box: Box) -> float:
+    """A bound in exact arithmetic, if composing the formula anew gives these very weights.
+
+    Otherwise it is infinite. Of the network's record, only the size asked for is used.
+    """
+    asked = _STEP.fullmatch(net.steps[0][0]) if net.steps else None
+    if not asked or box != net.box:
+        return math.inf
+    try:
+        tol, neurons = float(asked["tol"] or 0), int(asked["neurons"] or 0)
+        again = compile_formula(
+            expr, net.variables, box, label="", tol=tol, neurons=neurons, dtype=net.dtype
+        )
+    except (RelucError, ValueError):
+        return math.inf
+    ours, theirs = net.graph, again.graph
+    same = (ours.inputs, ours.sizes, ours.activations) == (
+        len(box),
+        theirs.sizes,
+        theirs.activations,
+    )
+    if not same or (ours.weight != theirs.weight).nnz or (ours.bias != theirs.bias).any():
+        return math.inf
+    assert again.claim is not None
+    return math.nextafter(again.claim.error - again.claim.rounding, math.inf)
 
 
 class _Composer:
@@ -66,15 +98,7 @@ class _Composer:
         error = float(choice.bounds[0]) * _HEADROOM + floating + rounding
         stated = min(float(choice.bounds[0]) * _AMPLE_HEADROOM + floating + rounding, tol)
         claim = Claim(self._label, "formula", stated, rounding, proved=True)
-        net = Compiled(
-            graph,
-            self._dtype,
-            self._box,
-            self._variables,
-            claim,
-            topology="composed",
-            steps=(("compose", graph.neurons),),
-        )
+        net = Compiled(graph, self._dtype, self._box, self._variables, claim, topology="composed")
         return net, error, floating + rounding
 
     def within(self, tol: float) -> Compiled:

@@ -42,10 +42,14 @@ def check_defined(expr: Expr, names: Sequence[str], box: Box) -> None:
     points = points[((points > np.array(box)[:, 0]) & (points < np.array(box)[:, 1])).all(axis=1)]
     missing = np.isnan(evaluate_expr(expr, dict(zip(names, points.T, strict=True))))
     if missing.any():
-        raise RelucError(
-            f"the formula has no value at {place_text(names, points[missing][0])}; "
-            "choose ranges that leave that place out"
-        )
+        raise no_value(names, points[missing][0])
+
+
+def no_value(names: Sequence[str], point: Floats) -> RelucError:
+    return RelucError(
+        f"the formula has no value at {place_text(names, point)}; "
+        "choose ranges that leave that place out"
+    )
 
 
 def place_text(names: Sequence[str], point: Floats) -> str:

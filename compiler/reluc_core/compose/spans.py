@@ -9,6 +9,7 @@ import numpy as np
 from reluc_core.arrays import Floats, epsilon
 from reluc_core.compose.cells import Cells
 from reluc_core.compose.fitted import fittable
+from reluc_core.compose.inputs import no_value
 from reluc_core.compose.menu import naming
 from reluc_core.compose.split import Splitter
 from reluc_core.compose.terms import Sum, Term, norm_of
@@ -27,6 +28,7 @@ _CELLS = 1024
 _LOOSE = 0.01
 _MOST_HALVINGS = 24
 _MOST_CELLS = 4096
+_SUSPECTS = 64
 # A sum that hardly varies is not refined for the sake of its own rounding.
 _NOISE = 2.0**-30
 
@@ -85,8 +87,24 @@ class Spans:
             inner = np.clip([seen.high.min(), seen.low.max()], low, high)
             start, before = _edge(part.body, low, float(inner[0]))
             end, after = _edge(part.body, high, float(inner[1]))
+            if (start, end) != (low, high):
+                self._check_within(part, Domain(start, end))
             self._domains[part] = Domain(start, end), max(before, after)
         return self._domains[part]
+
+    def _check_within(self, part: Term, domain: Domain) -> None:
+        """Look for a small region in which the part's argument really passes the edge of a root."""
+        cells = self._grid
+        for _ in range(_MOST_HALVINGS * len(cells.low)):
+            values = self._sum(part.arguments[0], cells, {})
+            past = np.fmax(domain.low - values.low, values.high - domain.high)
+            cells = cells[np.argsort(-past)[: min(np.sum(past > 0), _SUSPECTS)]]
+            middle = cells.sides.middle
+            values = self._sum(part.arguments[0], Cells(middle, middle), {})
+            if (outside := (values.high < domain.low) | (values.low > domain.high)).any():
+                names = [str(term.body.value) for term in self._terms.listed[: len(middle)]]
+                raise no_value(names, middle[:, np.argmax(outside)])
+            cells = cells.halved(self._whole)
 
     def _sum(self, total: Sum, cells: Cells, known: dict[int, Interval]) -> Interval:
         total = self.condensed(total)
