@@ -2,6 +2,7 @@
 
 import runpy
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ SAMPLE = Path(__file__).parent.parent / "samples" / "minilm.py"
 MLP = MODELS / "mlp_tanh_4-32-32-2_legacy.onnx"
 SIZES = (10**3, 10**4, 10**5)
 ROUNDS = 5
+BATCHES = ((1, 16), (1, 128), (8, 32), (16, 128))
 
 
 def gelu_stack(nodes):
@@ -64,15 +66,17 @@ def minilm_rows(output):
 
     # The two take turns, so that a busy moment slows both.
     sessions = [session(path, threads=1) for path in (output, original)]
-    rounds = [[seconds(lambda s=s: s.run(feeds), 1) for s in sessions] for _ in range(ROUNDS)]
-    after, before = np.min(rounds, axis=0)
-    yield Row(
-        "MiniLM: inference on {} x {} tokens, one thread".format(*feeds["input_ids"].shape),
-        f"{duration(after)} ({after / before:.2f}x)",
-        f"original: {duration(before)}",
-        "<= 1.3x",
-        bool(after <= 1.3 * before),
-    )
+    for shape in BATCHES:
+        batch = {name: np.resize(values, shape) for name, values in feeds.items()}
+        runs = [partial(loaded.run, batch) for loaded in sessions]
+        after, before = np.min([[seconds(run, 1) for run in runs] for _ in range(ROUNDS)], axis=0)
+        yield Row(
+            "MiniLM: inference on {} x {} tokens, one thread".format(*shape),
+            f"{duration(after)} ({after / before:.2f}x)",
+            f"original: {duration(before)}",
+            "<= 1.3x",
+            bool(after <= 1.3 * before),
+        )
 
 
 def mlp_rows(output):

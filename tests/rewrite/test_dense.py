@@ -121,12 +121,27 @@ def test_a_deep_silu_network_is_bounded_by_its_slopes(rewritten, domain):
     assert report.difference <= report.bound <= 2e-3 * (1 + 2.2 + 2.2**2) + 1e-4
 
 
+def test_wide_layers_are_bounded_by_their_spectral_norms(rewritten):
+    turn = np.linalg.qr(np.random.default_rng(1).normal(size=(64, 64)))[0].astype(np.float32)
+    body = " ".join(f"a{k} = Tanh(h{k}) h{k + 1} = MatMul(a{k}, w)" for k in range(5))
+    report = rewritten(parse(body, "(float[N,64] h0) => (float[N,64] h5)", w=turn))
+    # A rotation keeps the length of each layer's 64 errors. Sums of weights would give over 10.
+    assert report.difference <= report.bound <= 5 * 8e-3
+
+
 @pytest.mark.parametrize("form", ["elementwise", "chain"])
 def test_output_tol_holds_after_a_log_softmax(rewritten, form):
     body = "h = Gemm(x, w, b) a = Tanh(h) scores = MatMul(a, u) y = LogSoftmax(scores)"
     model = parse(body, "(float[N,3] x) => (float[N,4] y)", **WEIGHTS)
     report = rewritten(model, form=form, output_tol=0.02)
     assert moved(report, rewritten.original, x=X)[0].max() <= 2 * report.bound <= 0.02
+
+
+def test_a_chain_passes_on_an_input_that_is_an_output(rewritten):
+    model = parse("y = Tanh(x)", "(float[N,3] x) => (float[N,3] y, float[N,3] x)")
+    y, x = moved(rewritten(model, form="chain"), rewritten.original, x=X)
+    assert y.max() <= 1e-3
+    assert not x.any()
 
 
 def test_a_chain_names_the_inputs_that_it_folds_in(rewritten):

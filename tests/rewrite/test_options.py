@@ -35,6 +35,12 @@ def test_forms_take_any_shape_without_control_flow(rewritten, form, opset):
         assert operators(report.path).keys() == {"Add", "Mul", "Relu"}
 
 
+def test_a_tensor_that_is_always_empty(rewritten):
+    report = rewritten(parse("y = Tanh(x)", "(float[0,3] x) => (float[0,3] y)", opset=12))
+    assert run(report.path, x=np.ones((0, 3), np.float32))[0].shape == (0, 3)
+    assert report.difference == 0
+
+
 @pytest.mark.parametrize("form", ["elementwise", "pointwise", "chain"])
 def test_an_old_opset_stays(rewritten, form):
     signature = "(float[N,1] x) => (float[N,1] y, float[N,1] z)"

@@ -1,9 +1,12 @@
 """How far replacing a dense network's activations can move each of its outputs."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from reluc_core.arrays import Floats
 from reluc_core.compose.propagate import cell_ranges, polyline_slopes, sensitivity
@@ -15,7 +18,7 @@ from reluc_core.proof.interval import Interval
 from reluc_core.proof.probes import box_probes
 from reluc_core.proof.rounding import measure_rounding
 from reluc_exporters.onnx.rewrite.dense import Dense, NotDense
-from reluc_exporters.onnx.rewrite.fitting import Fitted, Fitter
+from reluc_exporters.onnx.rewrite.fitting import Fitted, Fitter, cause_of, label_of
 from reluc_exporters.onnx.rewrite.plan import Plan
 
 ROOM = 1.1
@@ -30,6 +33,10 @@ _MOST_GAINS = 4 * 10**6
 _TOO_LARGE = "it is too large to be bounded unasked; if it is a dense network, give output_tol"
 # Pieces grow as error^(-1/2), and neurons as the root of the pieces.
 _NEURON_POWER = 1 / 4
+# Singular values take about a second for this many entries, and gain little on sparser weights.
+_MOST_DECOMPOSED, _SPARSEST = 2**21, 32
+# Covers the rounding in a norm of that size many times over.
+_NORM_SLACK = 1 + 2**-24
 
 
 @dataclass(frozen=True)
@@ -91,9 +98,39 @@ def _gains(graph: Graph, ranges: Interval, fits: dict[int, Fitted]) -> Floats:
     slopes = {layer: partial(polyline_slopes, fitted.shape) for layer, fitted in fits.items()}
     by_unit = sensitivity(graph, ranges, np.repeat(errors, graph.sizes), slopes=slopes).to_values
     gains = np.add.reduceat(by_unit, graph.starts[1:-1] - graph.inputs, axis=2)[..., list(fits)]
+    gains = np.minimum(gains, _euclidean_gains(graph, fits)[:, None])
     if not np.isfinite(gains).all():
         raise NotDense("a slope after an activation has no bound without a smaller domain")
     return np.asarray(gains)
+
+
+def _euclidean_gains(graph: Graph, fits: dict[int, Fitted]) -> Floats:
+    """Gains `[outputs, fits]` from spectral norms, which grow far less with each wide layer."""
+    # For each block of values, the length of each output's gradient.
+    lengths = np.zeros((len(graph.starts) - 1, graph.outputs))
+    last = len(graph.sizes) - 1
+    for k in range(last, min(fits, default=last), -1):
+        layer = graph.layers[k]
+        slope = 1.0 if isinstance(layer.activation, str) else np.inf
+        slope = np.abs(fits[k].shape.slopes).max() if k in fits else slope
+        cuts = np.cumsum([0, *np.diff(graph.starts)[list(layer.sources)]])
+        for source, (start, end) in zip(layer.sources, pairwise(cuts), strict=True):
+            block = layer.weight[:, start:end]
+            with np.errstate(all="ignore"):
+                lengths[source] += _NORM_SLACK * (
+                    np.sqrt(block.power(2).sum(axis=1))
+                    if k == last
+                    else lengths[k + 1] * slope * _spectral_norm(block)
+                )
+    gains = lengths[[k + 1 for k in fits]].T * np.sqrt([graph.sizes[k] for k in fits])
+    return np.asarray(np.fmin(gains, np.inf))
+
+
+def _spectral_norm(block: csr_array) -> float:
+    """A bound on how far the weights stretch a vector; exact unless they are very many."""
+    if math.prod(block.shape) <= min(_MOST_DECOMPOSED, _SPARSEST * block.nnz):
+        return float(np.linalg.norm(block.toarray(), 2))
+    return math.sqrt(abs(block).sum(axis=0).max() * abs(block).sum(axis=1).max())
 
 
 def _moves(gains: Floats, fits: dict[int, Fitted]) -> Floats:
@@ -113,10 +150,16 @@ def _refitted(
     ]
     cases = gains[..., [layer in smooth for layer in fits]].reshape(-1, len(smooth))
     tolerances, _ = share(cases, np.array(costs), room, _NEURON_POWER)
-    return fits | {
-        layer: fitter.within(fitted.job, tol)
-        for (layer, fitted), tol in zip(smooth.items(), tolerances.tolist(), strict=True)
-    }
+    fits = dict(fits)
+    for (layer, fitted), tol in zip(smooth.items(), tolerances.tolist(), strict=True):
+        try:
+            fits[layer] = fitter.within(fitted.job, tol)
+        except RelucError as refusal:
+            raise RelucError(
+                f"output_tol is too fine for {label_of(fitted.job.expr)}: {cause_of(refusal)}; "
+                "use a larger one or a smaller domain"
+            ) from None
+    return fits
 
 
 def probes(graph: Graph, box: Box | None, dtype: str) -> Floats:

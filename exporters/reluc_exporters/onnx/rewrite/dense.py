@@ -56,7 +56,8 @@ class Dense:
                 ends += node.input
             elif not variable.isdisjoint(node.input):
                 variable.update(node.output)
-        self.outputs = [name for name in dict.fromkeys(ends) if name in variable]
+        computed = variable - scope.inputs
+        self.outputs = [name for name in dict.fromkeys(ends) if name in computed]
         self._source = model
 
     def score_tolerance(self, output_tol: float) -> float:

@@ -67,7 +67,7 @@ def _shape(value: ValueInfoProto, rows: int, free: int) -> tuple[int, ...]:
     shape = shape_of(value)
     if shape is None:
         return (rows,)
-    return tuple(size or (free if axis else rows) for axis, size in enumerate(shape))
+    return tuple((free if k else rows) if size is None else size for k, size in enumerate(shape))
 
 
 def _drawn(values: list[ValueInfoProto], shapes: list[tuple[int, ...]], limits: Limits) -> Feeds:

@@ -119,11 +119,13 @@ class _Splicer:
         def latest() -> str:
             return nodes[-1].output[0] if nodes else region.source
 
+        # onnxruntime's optimiser breaks the reshapes of a tensor that is always empty.
+        form = "pointwise" if 0 in (region.scope.shapes.get(region.source) or ()) else self._form
         if source != working:
             nodes.append(parts.node("Cast", latest(), to=working))
         if region.source in self._infinite:
             nodes.append(self._finite(latest(), fitted))
-        nodes += self._network(fitted, self._slices(region), latest())
+        nodes += self._network(fitted, form, self._slices(region), latest())
         if rank := region.added_rank:
             ones = parts.weight(np.ones((1,) * rank, fitted.net.dtype))
             nodes.append(parts.node("Mul", latest(), ones))
@@ -147,15 +149,15 @@ class _Splicer:
         if not self._sliced:
             return 1
         if shape is not None and None not in shape:
-            wanted = min(math.prod(filter(None, shape)) // _SLICE_ELEMENTS, _MOST_SLICES)
+            wanted = min(math.prod(size or 0 for size in shape) // _SLICE_ELEMENTS, _MOST_SLICES)
             # Powers of two, so that few copies of the weights are stored.
             return 1 << max(wanted.bit_length() - 1, 0)
         many = _MANY_IMAGE_WEIGHTS if len(shape or ()) >= _IMAGE_RANK else _MANY_WEIGHTS
         return _MOST_SLICES if self._weights_a_region >= many else 1
 
-    def _network(self, fitted: Fitted, slices: int, source: str) -> list[NodeProto]:
+    def _network(self, fitted: Fitted, form: str, slices: int, source: str) -> list[NodeProto]:
         """A copy of the function's nodes. All copies share one set of weights."""
-        old, pattern, shared = self._pattern(fitted, slices)
+        old, pattern, shared = self._pattern(fitted, form, slices)
         new = self.parts.names.prefix()
 
         def renamed(name: str) -> str:
@@ -174,20 +176,22 @@ class _Splicer:
             for node in pattern
         ]
 
-    def _emitted(self, fitted: Fitted, slices: int) -> tuple[str, list[NodeProto], set[str]]:
+    def _emitted(
+        self, fitted: Fitted, form: str, slices: int
+    ) -> tuple[str, list[NodeProto], set[str]]:
         """The prefix of its names, its nodes, and the names of its weights."""
         prefix = self.parts.names.prefix()
         fragment = emit(
             fitted.net.graph,
             fitted.net.dtype,
-            self._form,
+            form,
             input=f"{prefix}x",
             output=f"{prefix}y",
             prefix=prefix,
             opset=self._opset,
             control_flow=False,
             parts=slices,
-            lookup=lookup_of(fitted.net) if self._form == "table" else None,
+            lookup=lookup_of(fitted.net) if form == "table" else None,
         )
         label = f"the network for {label_of(fitted.job.expr)}"
         check_fragment(

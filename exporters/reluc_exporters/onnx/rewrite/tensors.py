@@ -58,7 +58,8 @@ def shape_of(value: ValueInfoProto) -> Shape | None:
     kind = value.type.tensor_type
     if not kind.HasField("shape"):
         return None
-    return tuple(dim.dim_value if dim.dim_value > 0 else None for dim in kind.shape.dim)
+    sizes = (dim.dim_value if dim.HasField("dim_value") else -1 for dim in kind.shape.dim)
+    return tuple(size if size >= 0 else None for size in sizes)
 
 
 def count_weights(model: ModelProto) -> int:
