@@ -25,6 +25,7 @@ from reluc_core.targets.base import Target
 from reluc_core.targets.table import Table
 
 if TYPE_CHECKING:
+    from reluc_exporters.lookup import TablePieces
     from reluc_exporters.onnx.read.model import Reading
 
 
@@ -36,14 +37,18 @@ class Opened:
     label: str
     reading: "Reading | None" = None
 
+    @property
+    def table(self) -> "TablePieces | None":
+        return self.reading.table if self.reading else None
+
     def on(self, domain: Any) -> "Opened":
         """The same on a user's domain, if there is one."""
         return replace(self, net=_on_domain(self.net, domain))
 
     def slack(self, box: Box) -> float:
         """A proved bound on how far the file's function is from the graph's, on the box."""
-        if self.reading and self.reading.table:
-            return self.reading.table.slack
+        if self.table:
+            return self.table.slack
         if not (self.reading and self.reading.rounded):
             return 0.0
         from reluc_exporters.onnx.read.rounded import rounding_bound
@@ -52,8 +57,8 @@ class Opened:
 
     def pieces(self, domain: Domain, output: int = 0) -> Extracted:
         """One output of a one-input ReLU network, with all rounding on the way in its slack."""
-        if self.reading and self.reading.table:
-            return self.reading.table
+        if self.table:
+            return Extracted(self.table.shape, self.table.slack)
         shape, slack = extract(self.net.graph, domain, output)
         return Extracted(shape, slack + self.slack((domain,)))
 

@@ -20,7 +20,7 @@ import numpy as np
 
 from reluc_core.arrays import AnyArray, Floats, Indices, epsilon, largest, rounded
 from reluc_core.compiled import Compiled
-from reluc_core.domain import WHOLE_LINE
+from reluc_core.domain import WHOLE_LINE, Domain
 from reluc_core.errors import RelucError
 from reluc_core.polyline import Polyline
 from reluc_core.proof.promise import file_range
@@ -31,6 +31,27 @@ _CELLS_A_KNOT = 8
 _SPARE_CELLS = 2**14
 # Cell numbers have to fit a 32-bit integer before they are shifted.
 _LARGEST_CELL_NUMBER = 2**30
+
+
+@dataclass(frozen=True, eq=False)
+class TablePieces:
+    """A table's function as pieces, and how far its stored lines stray from them."""
+
+    shape: Polyline
+    x: Floats  # `[side, end, knot]`: both ends of the line on each side of each knot
+    stray: Floats  # a bound at each x, and so between them; the outermost holds on its tail
+
+    @property
+    def slack(self) -> float:
+        return float(self.stray.max())
+
+    def share(self, domain: Domain) -> float:
+        """The slack as a share of the pieces' own size; infinite if they pass through zero."""
+        y = self.shape(np.append(self.x, domain))
+        stray = np.append(self.stray, self.stray.flat[[0, -1]])
+        with np.errstate(all="ignore"):
+            share = float(np.fmin(stray / np.abs(y), np.inf).max())
+        return share if (y > 0).all() or (y < 0).all() else math.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +114,7 @@ class Lookup:
         exist = (self.owners >= 0) & (self.owners < len(self.knots))
         return bool(np.all(in_reach & exist) and counts.max() <= 2**self.steps)
 
-    def polyline(self) -> tuple[Polyline, float]:
-        """The function as pieces, and a bound on how far the stored lines stray from them."""
+    def pieces(self) -> TablePieces:
         knots, after = self.knots.astype(np.float64), _next_up(self.knots).astype(np.float64)
         values, slopes = (a.astype(np.float64).reshape(-1, 2).T for a in (self.values, self.slopes))
         with np.errstate(all="ignore"):
@@ -103,19 +123,15 @@ class Lookup:
             bends = np.clip(crossing, knots, np.nextafter(after, -np.inf))
             heights = values[0] + slopes[0] * (bends - knots)
             shape = Polyline(bends, heights, slopes[0, 0], slopes[1, -1])
-            piece_ends = (
-                (np.append(knots[0], after[:-1]), knots),
-                (after, np.append(knots[1:], after[-1])),
-            )
-            lines = np.array(
-                [values[s] + slopes[s] * (x - knots) for s in (0, 1) for x in piece_ends[s]]
-            )
-            stray = np.abs(lines - shape(np.reshape(piece_ends, lines.shape))).max()
+            before, beyond = np.append(knots[0], after[:-1]), np.append(knots[1:], after[-1])
+            x = np.array([[before, knots], [after, beyond]])
+            lines = values[:, None] + slopes[:, None] * (x - knots)
             reached = np.append(lines, shape(np.array(WHOLE_LINE)))
             low, high = self.kept_range or WHOLE_LINE
             clipped = np.nanmax([0.0, low - reached.min(), reached.max() - high])
-        # Both sides of the comparison take a few float64 operations.
-        return shape, float(stray + clipped + 4 * epsilon("float64") * np.abs(lines).max())
+            # Both sides of the comparison take a few float64 operations.
+            noise = 4 * epsilon("float64") * np.abs(lines).max(axis=1, keepdims=True)
+            return TablePieces(shape, x, np.abs(lines - shape(x)) + clipped + noise)
 
 
 def lookup_of(net: Compiled, inputs: str | None = None) -> Lookup:

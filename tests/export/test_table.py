@@ -63,9 +63,9 @@ def test_exact_for_uneven_knots_and_safe_for_any_input(tmp_path, suffix, form, d
 def test_size_is_bounded_and_the_pieces_read_back(case):
     net = zigzag(KNOTS[case], "float32")
     assert len(lookup_of(net).owners) <= 8 * len(KNOTS[case]) + 2**14 + 2
-    shape, slack = read_table(build_model(net, "table"))
+    table = read_table(build_model(net, "table"))
     x = near_knots(KNOTS[case], "float32")
-    assert np.abs(shape(x) - net.fit(x)).max() <= slack + net.claim.error < 1e-5
+    assert np.abs(table.shape(x) - net.fit(x)).max() <= table.slack + net.claim.error < 1e-5
 
 
 @pytest.mark.parametrize("name", ["gelu", "tanh", "silu"])
@@ -97,9 +97,9 @@ def test_other_models_are_no_tables():
 
 
 def test_a_stored_table_still_reads():
-    shape, slack = read_table(onnx.load(Path(__file__).with_name("gelu_table_version_1.onnx")))
+    table = read_table(onnx.load(Path(__file__).with_name("gelu_table_version_1.onnx")))
     x = np.linspace(-9, 9, 1001)
-    assert np.abs(shape(x) - gelu(x)).max() + slack <= 1e-2
+    assert np.abs(table.shape(x) - gelu(x)).max() + table.slack <= 1e-2
 
 
 def test_a_straight_line_keeps_its_digits_near_its_root(tmp_path):

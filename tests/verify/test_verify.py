@@ -163,6 +163,17 @@ def test_a_target_that_is_no_formula_is_recorded_as_its_fit(tmp_path, target, st
     assert reluc.verify(tmp_path / "m.onnx").status == "violated"
 
 
+def test_a_table_of_relative_error_over_many_decades(tmp_path):
+    path = tmp_path / "m.onnx"
+    reluc.compile("exp(x)", (0, 9), tol=1e-4, relative=True).save(path, "table")
+    x = np.linspace(0, 9, 100001, dtype=np.float32).astype(float)
+    seen = np.abs(in_onnxruntime(path, x)[:, 0] / np.exp(x) - 1).max()
+    verdict = reluc.verify(path)
+    assert verdict.ok and seen <= verdict.error + 2 * verdict.deviation <= 1e-4
+    alter_weight(path, 1.1)
+    assert reluc.verify(path).status == "violated"
+
+
 def test_an_intact_file_of_a_callable_says_what_would_prove_it():
     net = reluc.compile(math.exp, (0, 1), tol=1e-3)
     assert "weights are intact" in reluc.verify(net).reason

@@ -85,6 +85,10 @@ def _on_a_line(question: Question, target: Target) -> Comparison:
         shape, slack = subject.pieces(domain)
     else:
         shape, slack = sides[0] if sides else Polyline(np.clip([0.0], *domain), np.zeros(1)), 0.0
+    share = subject.table.share(domain) if relative and subject.table else math.inf
+    if share < 1:
+        # A table rounds in proportion to each value; the largest one's slack would swamp the least.
+        slack = 0.0
     exact = shape if graph.is_relu else graph
     measure = gaps.Measure(domain, relative, STORED_SHARE * tail_rate(dtype))
 
@@ -102,7 +106,14 @@ def _on_a_line(question: Question, target: Target) -> Comparison:
 
     probes = line_probes(shape, domain, dtype)[:, None]
     sampled = not isinstance(target, Table | Enclosed)
-    return Comparison(bound, exact, sides or (target,), probes, shape, sampled)
+    whole = partial(_with_share, bound, share) if share < 1 else bound
+    return Comparison(whole, exact, sides or (target,), probes, shape, sampled)
+
+
+def _with_share(bound: Callable[[float | None], Gap], share: float, goal: float | None) -> Gap:
+    """The relative error of a function that is within that share of the one that `bound` judges."""
+    gap = bound(goal and (goal - share) / (1 + share))
+    return gap.widened(share * (1 + gap.upper))
 
 
 def _output_by_output(question: Question, other: Opened) -> Comparison:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from onnx import ModelProto, NodeProto, numpy_helper
@@ -10,11 +9,8 @@ from onnx import ModelProto, NodeProto, numpy_helper
 from reluc_core.arrays import DTYPES, AnyArray
 from reluc_core.errors import RelucError
 from reluc_exporters.forms import arithmetic_type
-from reluc_exporters.lookup import Lookup
+from reluc_exporters.lookup import Lookup, TablePieces
 from reluc_exporters.onnx.nodes import Nodes, element_type
-
-if TYPE_CHECKING:
-    from reluc_core.ir.pieces import Extracted
 
 # A search this long covers more knots than a network may have pieces.
 _MOST_STEPS = 24
@@ -84,13 +80,11 @@ def _clip(nodes: Nodes, tensor: str, role: str, ends: tuple[float, float], dtype
     return nodes.add("Min", nodes.add("Max", tensor, low), high)
 
 
-def read_table(model: ModelProto) -> "Extracted | None":
+def read_table(model: ModelProto) -> TablePieces | None:
     """The pieces of a model whose nodes are those that `table` writes, or None for any other.
 
     They come from the weights. If the cells no longer lead to the knots, the slack is infinite.
     """
-    from reluc_core.ir.pieces import Extracted
-
     graph = model.graph
     opsets = [entry.version for entry in model.opset_import if not entry.domain]
     one_of_each = len(graph.input) == len(graph.output) == len(opsets) == 1
@@ -112,11 +106,11 @@ def read_table(model: ModelProto) -> "Extracted | None":
         for tensor in expected.initializers
     )
     if intact:
-        return Extracted(*lookup.polyline())
+        return lookup.pieces()
     knots, order = np.unique(lookup.knots, return_index=True)
     values, slopes = (a.reshape(-1, 2)[order].ravel() for a in (lookup.values, lookup.slopes))
-    shape, _ = replace(lookup, knots=knots, values=values, slopes=slopes).polyline()
-    return Extracted(shape, math.inf)
+    pieces = replace(lookup, knots=knots, values=values, slopes=slopes).pieces()
+    return replace(pieces, stray=np.full_like(pieces.x, math.inf))
 
 
 def _stored_lookup(stored: dict[str, AnyArray], dtype: str) -> Lookup:

@@ -7,7 +7,7 @@ import onnx
 from reluc_core.compiled import Compiled
 from reluc_core.domain import WHOLE_LINE
 from reluc_core.ir.graph import Graph
-from reluc_core.ir.pieces import Extracted
+from reluc_exporters.lookup import TablePieces
 from reluc_exporters.onnx.metadata import read_record
 from reluc_exporters.onnx.read.ports import Port, ports_of
 from reluc_exporters.onnx.read.trace import trace
@@ -21,7 +21,7 @@ class Reading:
     graph: Graph
     record: Compiled | None  # the graph with what reluc claimed of it, if reluc wrote the model
     rounded: bool  # whether its linear layers hold constants, such as 1/3, that were rounded
-    table: Extracted | None  # the pieces of a model in `table` form, which has no neurons
+    table: TablePieces | None  # of a model in `table` form, which has no neurons
 
 
 def read_model(model: onnx.ModelProto) -> Reading:
