@@ -12,6 +12,7 @@ from reluc_core.compose.job import Job
 from reluc_core.compose.linking import link
 from reluc_core.compose.menu import TooFine
 from reluc_core.compose.plan import plan
+from reluc_core.compose.reserve import Attempt, within
 from reluc_core.domain import Box
 from reluc_core.errors import RelucError
 from reluc_core.progress import task
@@ -22,10 +23,6 @@ from reluc_core.targets.expr import Expr
 # The fits' bound is stated higher than it is proved, by the second factor if the tolerance allows.
 # Where it is tight, that is the room in which branch and bound confirms it from the weights alone.
 _HEADROOM, _AMPLE_HEADROOM = 1.005, 1.02
-# Floating point is first allowed this share of the tolerance, then what it took and a margin.
-_FIRST_RESERVE = 0.01
-_MARGIN = 1.25
-_ATTEMPTS = 4
 # The search for a number of neurons steps the tolerance by this factor, then halves that step.
 _STRIDE = 32.0
 _HALVINGS = 6
@@ -87,7 +84,7 @@ class _Composer:
         self._variables, self._label = tuple(variables), label
         self._probes = box_probes(job.box, dtype)
 
-    def _attempt(self, budget: float, tol: float = math.inf) -> tuple[Compiled, float, float]:
+    def _attempt(self, budget: float, tol: float = math.inf) -> Attempt[Compiled]:
         """The network whose fits stay within the budget, its error, and floating point's part."""
         choice = self._job.cheapest(budget)
         chain, stored = link(self._job, choice, self._dtype, budget)
@@ -99,19 +96,11 @@ class _Composer:
         stated = min(float(choice.bounds[0]) * _AMPLE_HEADROOM + floating + rounding, tol)
         claim = Claim(self._label, "formula", stated, rounding, proved=True)
         net = Compiled(graph, self._dtype, self._box, self._variables, claim, topology="composed")
-        return net, error, floating + rounding
+        return Attempt(net, error, floating + rounding)
 
     def within(self, tol: float) -> Compiled:
-        reserve = _FIRST_RESERVE * tol
-        for _ in range(_ATTEMPTS):
-            try:
-                net, error, floating = self._attempt((tol - reserve) / _HEADROOM, tol)
-            except TooFine:
-                break
-            if error <= tol:
-                return net
-            if not (reserve := _MARGIN * floating) < tol:
-                break
+        if net := within(tol, lambda budget: self._attempt(budget / _HEADROOM, tol)):
+            return net
         raise self._too_fine(f"within {tol:g}")
 
     def from_neurons(self, neurons: int) -> Compiled:

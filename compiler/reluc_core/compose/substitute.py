@@ -10,8 +10,8 @@ from reluc_core.arrays import Floats
 from reluc_core.compose.fitted import FitMenu, Fitted, Ladder, fittable
 from reluc_core.compose.job import Choice, Job
 from reluc_core.compose.linking import link
-from reluc_core.compose.menu import TooFine
 from reluc_core.compose.propagate import cell_ranges
+from reluc_core.compose.reserve import Attempt, within
 from reluc_core.domain import Box, Domain
 from reluc_core.errors import RelucError
 from reluc_core.fit.result import Constraints
@@ -20,11 +20,6 @@ from reluc_core.progress import task
 from reluc_core.proof.interval import Interval
 from reluc_core.targets.expr import Expr
 from reluc_core.targets.formula import Formula
-
-# Storing the weights is first allowed this share of the tolerance, then what it took and a margin.
-_FIRST_RESERVE = 0.01
-_MARGIN = 1.25
-_ATTEMPTS = 4
 
 
 class Replaced(NamedTuple):
@@ -68,17 +63,14 @@ def substitute(
             fits = {ladder: ladder.within(tol) for ladder in {m.ladder for m in menus.values()}}
             fitted = {k: Fitted(m, [fits[m.ladder]] * graph.sizes[k]) for k, m in menus.items()}
             return _finished(job, job.judge(dict(fitted)), dtype)
-        reserve = _FIRST_RESERVE * output_tol
-        for _ in range(_ATTEMPTS):
-            try:
-                result = _finished(job, job.cheapest(output_tol - reserve), dtype, output_tol)
-            except TooFine:
-                break
-            stored = np.nan_to_num(result.stored, posinf=0)
-            if (result.bounds + stored).max() <= output_tol:
-                return result
-            if (reserve := _MARGIN * stored.max()) >= output_tol:
-                break
+
+        def attempt(budget: float) -> Attempt[Substituted]:
+            made = _finished(job, job.cheapest(budget), dtype, output_tol)
+            stored = np.nan_to_num(made.stored, posinf=0)
+            return Attempt(made, (made.bounds + stored).max(), stored.max())
+
+        if result := within(output_tol, attempt):
+            return result
     raise RelucError(
         f"an output tolerance of {output_tol:g} is finer than can be proved for this network in "
         f"{dtype}; loosen it, or give a smaller input box"
