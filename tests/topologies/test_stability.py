@@ -121,3 +121,28 @@ def test_shallow_spends_a_neuron_on_a_function_that_is_steep_at_both_ends():
 def test_activations_reach_a_fine_tolerance_in_float32_from_few_neurons(name):
     net = reluc.compile(name, tol=1e-5)
     assert net.topology == "compact" and net.neurons <= 48
+
+
+def test_a_layer_is_spent_on_the_tail_where_that_saves_more_in_pieces():
+    assert reluc.compile("silu", tol=1e-5).neurons <= 48
+
+
+def test_one_endless_slope_keeps_the_promised_counts():
+    assert reluc.compile("elu", pieces=256, topology="compact").neurons <= 2.83 * 16 + 5
+    assert reluc.compile("elu", pieces=64, topology="fixed-depth").neurons <= 64 + 2
+
+
+def test_two_endless_slopes_keep_to_two_neurons_a_piece_in_width_5():
+    target, line = "log(exp(-x) + 1 + exp(3*x))", (-np.inf, np.inf)
+    assert reluc.compile(target, line, pieces=64, topology="fixed-width").neurons <= 2 * 64 + 8
+
+
+def test_the_passes_alone_keep_hinges_off_a_sloped_tail():
+    passes = reluc.passes.optimizing_passes(dtype="float32")
+    net = reluc.compile("elu", pieces=64, topology="fixed-depth", passes=passes)
+    assert net.error <= 1.5 * net.fit.error
+
+
+def test_a_long_monotone_chain_of_width_2_is_still_bounded():
+    net = reluc.compile("exp(x)", (0, 9), pieces=1100, topology="fixed-width", width=2)
+    assert net.error <= 1e-4 * np.exp(9)

@@ -91,7 +91,9 @@ def choose_centre(
     level_ends = [
         end for end, slope in ((0, shape.left_slope), (last, shape.right_slope)) if not slope
     ]
-    one_sided = np.isin(centres, level_ends) & (rounding / _END_WORTH <= rounding.min())
+    # From the one level end, every hinge is silent along the sloped tail and cannot round it.
+    worth = _LOPSIDED_WORTH if len(level_ends) == 1 else _END_WORTH
+    one_sided = np.isin(centres, level_ends) & (rounding / worth <= rounding.min())
     lopsided = narrow & (np.minimum(centres, last - centres) <= short)
     lopsided &= rounding / _LOPSIDED_WORTH <= rounding.min()
     return int(centres[np.lexsort((rounding, ~lopsided, ~one_sided))[0]])

@@ -53,6 +53,8 @@ _SYMMETRY_ALWAYS_PAYS = 128
 _SYMMETRY_NOISE = 100
 # For a relative error, values that span more than this factor are carried without an offset.
 _WIDE_RANGE = 16
+# Adding k shared neurons to a tail rounds it by about this many times sqrt(k) ulps.
+_SHARE_ROUNDED = 0.5
 
 
 class _Signal(NamedTuple):
@@ -74,6 +76,7 @@ class Plan:
     symmetry: Symmetry | None
     blocks: Blocks
     frame: Frame  # on the coarse knots
+    gathered: bool = False  # whether to spend a layer on keeping the tails out of the long sum
 
     @property
     def _part(self) -> Polyline:
@@ -87,24 +90,35 @@ class Plan:
             return []
         return [self.frame.knots[1 if self.symmetry.odd else -1] - self.frame.knots[0]]
 
+    @cached_property
+    def _endless(self) -> list[int]:
+        """The sides with a sloped infinite tail that neurons could disturb.
+
+        Each term that is added to a large value rounds it again, so a tail that is promised to a
+        few ulps shares a sum only with neurons that are silent along it, as a symmetry's all are.
+        """
+        return [] if self.symmetry else endless_slopes(self.shape, self.request.domain)
+
     @property
-    def _quiet_left(self) -> bool:
-        """Whether the shared neurons are silent on the left, where the hinges then mostly are."""
-        return sum(stretch.end - stretch.anchor for stretch in self.frame.stretches) < 0
+    def _quiet_side(self) -> int:
+        """Where the shared neurons are silent: along such a tail, or else with most hinges."""
+        if len(self._endless) == 1:
+            return self._endless[0]
+        return -1 if sum(end - anchor for anchor, end in self.frame.stretches) < 0 else 1
 
     @cached_property
     def _tails_apart(self) -> bool:
-        """Whether the tails keep a lane of their own up to the output.
-
-        Each term that is added to a large value rounds it again, so a tail that is promised to a
-        few ulps shares a sum only with neurons that are silent along it.
-        """
-        awake = {-1: self.blocks.shared * (not self._quiet_left)}
-        awake[1] = self.blocks.shared - awake[-1]
+        """Whether the tails keep a lane of their own up to the output."""
+        awake = {self._quiet_side: 0, -self._quiet_side: self.blocks.shared}
         for ramp, reach in self.frame.hinges.items():
             awake[-ramp.facing] += len(reach)
-        endless = endless_slopes(self.shape, self.request.domain)
-        return not self.symmetry and any(awake[side] > FEW_TERMS for side in endless)
+        return self.gathered or any(awake[side] > FEW_TERMS for side in self._endless)
+
+    @property
+    def _gathers(self) -> bool:
+        """Whether the rest is summed in a last layer, and only then added to the tails."""
+        summed_already = self.blocks.shared and self._endless == [self._quiet_side]
+        return self.gathered or (self._tails_apart and not summed_already)
 
     @cached_property
     def _lanes(self) -> list[Lane]:
@@ -122,7 +136,7 @@ class Plan:
         tails = tail_lane(self.shape, self.request.dtype)
         hinges = len(self.frame.knots) - 1 + len(self._one_sided) + (tails.neurons if tails else 0)
         gates = self.blocks.flipped + bool(self.symmetry and self.symmetry.odd)
-        layers = bool(self.blocks.shared) + max(gates, self._tails_apart)
+        layers = bool(self.blocks.shared) + max(gates, self._gathers)
         # Each gate takes a neuron in every layer from the shared one up to its own.
         gating = gates * (gates + 1) // 2 + gates * bool(self.blocks.shared)
         lanes = layers * sum(lane.neurons for lane in self._lanes)
@@ -136,7 +150,10 @@ class Plan:
         if self.request.relative:
             return noise + epsilon(self.request.dtype)
         # The body is rounded on its way through the lanes, and then again with the tails added.
-        size = 2 * np.abs(self.frame.body(self._part)).max() + np.abs(self.shape.values).max()
+        additions = 1 if self._gathers else max(1, _SHARE_ROUNDED * math.sqrt(self.blocks.shared))
+        tails = additions if endless_slopes(self.shape, self.request.domain) else 1
+        body, whole = np.abs(self.frame.body(self._part)).max(), np.abs(self.shape.values).max()
+        size = 2 * body + tails * whole
         return noise + epsilon(self.request.dtype) * float(size)
 
     def build(self) -> Graph:
@@ -162,7 +179,7 @@ class Plan:
                 for row, signal in zip(rows, signals, strict=True)
             ]
         rows = [signals[0].row]
-        if apart and not turns:
+        if self._gathers and not turns:
             _, rows, apart = self._layer(chain, np.empty((0, len(rows[0]))), signals, apart)
         return chain.finish(np.sum(rows + apart, axis=0))
 
@@ -213,7 +230,7 @@ class Plan:
     ) -> tuple[list[_Signal], list[Floats]]:
         """Add the shared neurons; return the flip's gate, if any, then each signal plus body."""
         part, blocks = self._part, self.blocks
-        shared = share(part.knots, part.bends, blocks, self._quiet_left)
+        shared = share(part.knots, part.bends, blocks, self._quiet_side < 0)
         opening = _opening(part, blocks) if blocks.flipped else np.zeros(1)
         rest = self._coarse(hinges, body[blocks.coarse] - shared.made + 2 * opening)
         carried = [signal.plus(rest) for signal in signals]
@@ -275,6 +292,8 @@ def plan_compact(shape: Polyline, request: Request) -> Plan:
                 plans.append(plan)
             elif frame.centre is None:
                 break  # the later ones have more ramps yet
+    if endless_slopes(shape, request.domain):
+        plans += [replace(plan, gathered=True) for plan in plans]
     return min(plans, key=prices.full)
 
 

@@ -48,6 +48,11 @@ PAPER_WIDTH = 5
 _HINGES_FOR_BLOCKS = 3
 # With just that many they gain a tenth at best, which past this many knots is not worth the search.
 _MANY_KNOTS = 4096
+# The bound on extracted pieces doubles at each composed layer, and float64 holds 2^800 but no more.
+_MOST_COMPOSED = 800
+# The promised 2n + 8 neurons are two a knot and this many. Only a cascade that rounds by so many
+# times the bearable noise is a reason to take more.
+_SPARE_NEURONS, _NOISE_OVER_PROMISE = 6, 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -291,19 +296,22 @@ class Composed:
 def plan_fixed_width(shape: Polyline, request: Request) -> Cascade | Strip | Composed:
     """The shallowest of the three that rounds little."""
     cascade = _better_cascade(anchorable(shape, request), request)
-    quiet = cascade.hinges > 0 and cascade.noise <= bearable_noise(shape, request)
+    bearable = bearable_noise(shape, request)
     strip = Strip(cascade.shape, cascade.request, cascade.mirrored)
     if strip.apart and request.domain.finite:
         level = replace(strip.shape, right_slope=0)
         strip = replace(strip, shape=level, runs_on=strip.shape.right_slope)
     if strip.hinges > 0:
         shallower = strip.paired and (strip.depth, strip.neurons) < (cascade.depth, cascade.neurons)
+        over = strip.width >= PAPER_WIDTH and strip.neurons > 2 * len(shape.knots) + _SPARE_NEURONS
+        quiet = cascade.noise <= bearable * (_NOISE_OVER_PROMISE if over else 1)
         return strip if shallower or not quiet else cascade
     inner = shape.slopes[1:-1]
     monotone = inner.all() and (np.sign(shape.slopes) * np.sign(inner[0]) >= 0).all()
     endless = endless_slopes(shape, request.domain) and len(inner) > FEW_TERMS
     composed = Composed(shape, request)
-    if monotone and not endless and not quiet:
+    can_compose = monotone and not endless and len(shape.knots) <= _MOST_COMPOSED
+    if can_compose and not (cascade.hinges and cascade.noise <= bearable):
         return composed if not cascade.hinges or composed.noise < cascade.noise else cascade
     if not cascade.hinges:
         raise RelucError(
