@@ -60,14 +60,10 @@ class Bundle:
         parts = (self.x[knots], self.y[knots], self.rates[rows], self.error[rows])
         return Bundle(starts_of(counts), *parts)
 
-    def join(self, other: "Bundle") -> "Bundle":
-        return Bundle(
-            np.concatenate([self.starts, other.starts[1:] + len(self.x)]),
-            np.concatenate([self.x, other.x]),
-            np.concatenate([self.y, other.y]),
-            np.concatenate([self.rates, other.rates]),
-            np.concatenate([self.error, other.error]),
-        )
+    def join(self, *others: "Bundle") -> "Bundle":
+        parts = zip(*((b.counts, b.x, b.y, b.rates, b.error) for b in (self, *others)), strict=True)
+        counts, x, y, rates, error = map(np.concatenate, parts)
+        return Bundle(starts_of(counts), x, y, rates, error)
 
     def values(self, rows: Indices, x: AnyArray, after: Indices) -> AnyArray:
         """Each given row at its x; `after` is the index of that row's first knot past x."""

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,13 +32,27 @@ class TooManyPieces(RelucError):
     """The graph has more pieces than may be extracted."""
 
 
+class _Rows(NamedTuple):
+    """Some of a graph's values, and a polyline for each."""
+
+    values: Indices
+    bundle: Bundle
+
+    def where(self, kept: Mask) -> list["_Rows"]:
+        """The kept rows as one part, or as none if there are none."""
+        if kept.all():
+            return [self]
+        rows = np.flatnonzero(kept)
+        return [_Rows(self.values[rows], self.bundle.take(rows))] if len(rows) else []
+
+
 @dataclass(frozen=True, eq=False)
 class _Stretch:
     """A part of the domain, with the values that stages from `stage` on still need."""
 
     stage: int
-    values: Indices
-    bundle: Bundle
+    rows: _Rows
+    waiting: list[_Rows]  # for the last stage alone; copying them at each would be quadratic
     open_ends: Mask
     halvings: int
 
@@ -61,9 +76,10 @@ class Trace:
         self.stages = stages(graph, wanted)
         self.operations = self.values = 0  # multiplications and values, so far
         self._domain, self._most_pieces, self._precision = domain, most_pieces, precision
-        self._last_read = np.full(len(wanted), -1)
-        for k, stage in enumerate(self.stages):
-            self._last_read[stage.sources] = k
+        self._read_last = np.isin(np.arange(len(wanted)), self.stages[-1].sources)
+        self._busy_until = np.full(len(wanted), -1)
+        for k, stage in enumerate(self.stages[:-1]):
+            self._busy_until[stage.sources] = k
         self._rates = tails(self.stages, domain, precision, forgiving).rates
 
     def __iter__(self) -> Iterator[tuple[Stage, Bundle]]:
@@ -92,13 +108,13 @@ class Trace:
         ends = sorted({end for end in self._domain if math.isfinite(end)})
         x = self._precision.of(ends or [_nearest_knot(self.stages[0])])
         line = Bundle.single(x, x, self._rates[0])
-        return _Stretch(0, np.array([0]), line, np.isinf(self._domain), 0)
+        return _Stretch(0, _Rows(np.array([0]), line), [], np.isinf(self._domain), 0)
 
     def _job(self, stretch: _Stretch) -> Sums:
-        stage, bundle = self.stages[stretch.stage], stretch.bundle
-        if not np.array_equal(stretch.values, stage.sources):
-            order = np.argsort(stretch.values, kind="stable")
-            bundle = bundle.take(order[np.searchsorted(stretch.values[order], stage.sources)])
+        stage, (values, bundle) = self.stages[stretch.stage], stretch.rows
+        if not np.array_equal(values, stage.sources):
+            order = np.argsort(values, kind="stable")
+            bundle = bundle.take(order[np.searchsorted(values[order], stage.sources)])
         return Sums(stage, bundle, self._precision)
 
     def _check(self, counted: int, estimated: int) -> None:
@@ -114,21 +130,33 @@ class Trace:
         return job.held > max(room, _KNOTS_A_ROW * rows) and len(job.knots) > _KNOTS_A_ROW
 
     def _halves(self, stretch: _Stretch, knots: AnyArray) -> list[_Stretch]:
-        halves = stretch.bundle.halves(knots[[len(knots) // 2]], self._precision)
+        values, bundle = _joined([stretch.rows, *stretch.waiting])
+        halves = bundle.halves(knots[[len(knots) // 2]], self._precision)
         return [
-            _Stretch(stretch.stage, stretch.values, half, ends, stretch.halvings + 1)
+            _Stretch(stretch.stage, _Rows(values, half), [], ends, stretch.halvings + 1)
             for half, ends in zip(halves, np.diag(stretch.open_ends), strict=True)
         ]
 
     def _advance(self, stretch: _Stretch, sums: Bundle) -> _Stretch:
-        k, stage = stretch.stage, self.stages[stretch.stage]
-        values, bundle = stage.units, sums
-        if stage.relu and k + 1 < len(self.stages):
-            bundle = sums.relu(self._precision)
-        if len(kept := np.flatnonzero(self._last_read[stretch.values] > k)):
-            values = np.concatenate([stretch.values[kept], values])
-            bundle = stretch.bundle.take(kept).join(bundle)
-        return _Stretch(k + 1, values, bundle, stretch.open_ends, stretch.halvings)
+        k, stage, last = stretch.stage, self.stages[stretch.stage], len(self.stages) - 1
+        if k == last:
+            return replace(stretch, stage=k + 1)
+        live, waiting = [], stretch.waiting
+        new = _Rows(stage.units, sums.relu(self._precision) if stage.relu else sums)
+        for rows in (stretch.rows, new):
+            busy = self._busy_until[rows.values] > k
+            live += rows.where(busy)
+            waiting += rows.where(~busy & self._read_last[rows.values])
+        if k + 1 == last:
+            live, waiting = live + waiting, []
+        return replace(stretch, stage=k + 1, rows=_joined(live), waiting=waiting)
+
+
+def _joined(parts: list[_Rows]) -> _Rows:
+    if len(parts) == 1:
+        return parts[0]
+    values, bundles = zip(*parts, strict=True)
+    return _Rows(np.concatenate(values), Bundle.join(*bundles))
 
 
 def _nearest_knot(first: Stage) -> float:
