@@ -12,7 +12,7 @@ from reluc_core.errors import CheckFailed
 from reluc_core.fit.result import Fit
 from reluc_core.proof.probes import box_probes, line_probes
 from reluc_core.proof.promise import file_range, tail_allowance, tail_rate
-from reluc_core.proof.rounding import measure_rounding, storage_bound
+from reluc_core.proof.rounding import measure_rounding
 
 Forward = Callable[[AnyArray], AnyArray]
 """A file being run: `[N, inputs]` in the network's dtype, to `[N, outputs]`."""
@@ -121,9 +121,11 @@ def _outside_allowance(net: Compiled, fit: Fit, claim: Claim, x: Floats) -> Floa
     if net.stable or not len(x):
         allowed += tail_rate(net.dtype) * (np.abs(shape(x)) + np.abs(shape(x) - fit.values[end]))
         return allowed
+    from reluc_core.compose.propagate import storage_moves
+
     box = (Domain(min(x.min(), fit.knots[0]), max(x.max(), fit.knots[-1])),)
     running = float(measure_rounding(net.graph, x[:, None], net.dtype).max())
-    return allowed + running + storage_bound(net.graph, box, net.dtype)
+    return allowed + running + storage_moves(net.graph, box, net.dtype)
 
 
 def _walls(fit: Fit, dtype: str, x: Floats, on_tail: Floats) -> tuple[Floats, Floats]:

@@ -42,6 +42,12 @@ class Field:
             raise RelucError(f"cannot read {self.source}: {place[1:]} is missing; {_REMEDY}")
         return Field(self.value[key], self.source, place)
 
+    def get(self, key: str, default: Any = None) -> "Field":
+        """A field that a file may leave out."""
+        if isinstance(self.value, dict) and key not in self.value:
+            return Field(default, self.source, f"{self.place}.{key}")
+        return self[key]
+
     def __bool__(self) -> bool:
         """Whether the value is anything but null."""
         return self.value is not None
@@ -54,6 +60,10 @@ class Field:
     def text(self) -> str:
         return self.value if isinstance(self.value, str) else self.refuse("a string")
 
+    def label(self) -> str:
+        """Text that a report prints as it is."""
+        return self.value if self.text().isprintable() else self.refuse("printable text")
+
     def flag(self) -> bool:
         return self.value if isinstance(self.value, bool) else self.refuse("true or false")
 
@@ -63,21 +73,22 @@ class Field:
         return self.value
 
     def integer(self, least: int = 0) -> int:
-        if type(self.value) is not int or self.value < least:
+        """JSON has one kind of number, so 1.0 is as whole as 1."""
+        if type(self.value) not in (int, float) or self.value % 1 or self.value < least:
             self.refuse(f"a whole number, at least {least}")
-        return self.value
+        return int(self.value)
+
+    def number(self) -> float:
+        return float(self._finite([self.value], "a finite number")[0])
 
     def bound(self) -> float:
         """A finite number that is not negative."""
-        number = self._finite([self.value], "a finite number")[0]
-        return float(number) if number >= 0 else self.refuse("at least 0")
+        return self.number() if self.number() >= 0 else self.refuse("at least 0")
 
     def interval(self) -> tuple[float, float]:
         """Two numbers in order, either of which may be infinite."""
         low, high = (
-            INFINITIES[end.choice(INFINITIES)]
-            if isinstance(end.value, str)
-            else float(end._finite([end.value], "a finite number")[0])
+            INFINITIES[end.choice(INFINITIES)] if isinstance(end.value, str) else end.number()
             for end in self.items(2)
         )
         return (low, high) if low <= high else self.refuse("a low end, then a high end")

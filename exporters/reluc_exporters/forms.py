@@ -58,7 +58,7 @@ def pieces_of(net: Compiled) -> Polyline:
 
 
 def relu_units(graph: Graph) -> Mask:
-    return np.repeat([kind == "relu" for kind in graph.activations], graph.sizes)
+    return graph.has("relu")[graph.inputs :]
 
 
 def terms(graph: Graph) -> csr_array:

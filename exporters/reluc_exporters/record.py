@@ -103,13 +103,15 @@ def check_version(record: Field) -> None:
 def from_record(record: Field, graph: Graph) -> Compiled:
     """The graph with all that the record says of it."""
     check_version(record)
-    box, claim, fit, topology = (record[key] for key in ("domain", "claim", "fit", "topology"))
+    box, claim, fit = (record[key] for key in ("domain", "claim", "fit"))
     if fit and not graph.inputs == graph.outputs == 1:
         fit.refuse("null for a network with several inputs or outputs")
     if claim and not box:
         box.refuse("given, since an error bound is")
+    # How the network was built is only for the report, so a later version is free to drop it.
+    topology = record.get("topology")
     steps, alternatives = (
-        [pair.items(2) for pair in record[key].items()] for key in ("steps", "alternatives")
+        [pair.items(2) for pair in record.get(key, []).items()] for key in ("steps", "alternatives")
     )
     return Compiled(
         graph,
@@ -118,11 +120,11 @@ def from_record(record: Field, graph: Graph) -> Compiled:
         tuple(name.text() for name in record["variables"].items(graph.inputs)),
         _claim(claim) if claim else None,
         _fit(fit) if fit else None,
-        topology.text() if topology else None,
+        topology.label() if topology else None,
         record["outside"].choice(("clamp", "extend")),
         record["stable"].flag(),
-        tuple((name.text(), neurons.integer()) for name, neurons in steps),
-        tuple((name.text(), cost.text()) for name, cost in alternatives),
+        tuple((name.label(), neurons.integer()) for name, neurons in steps),
+        tuple((name.label(), cost.label()) for name, cost in alternatives),
     )
 
 
@@ -148,7 +150,7 @@ def _fit(field: Field) -> Fit:
     if len(knots) < 2 or np.any(knots[1:] <= knots[:-1]):
         field["knots"].refuse("at least two numbers, strictly rising")
     left, right = field["tail_slopes"].numbers(2).tolist()
-    kept, curvature, errors = (field[key] for key in ("kept_range", "curvature", "piece_errors"))
+    kept, curvature, errors = field["kept_range"], field.get("curvature"), field.get("piece_errors")
     fit = Fit(
         knots,
         field["values"].numbers(len(knots)),

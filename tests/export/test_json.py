@@ -64,6 +64,19 @@ def test_a_byte_order_mark_is_fine(tmp_path):
     assert read(tmp_path / "f.json").claim == read(STORED).claim
 
 
+def test_a_whole_number_may_have_a_point(tmp_path):
+    assert read(edited(tmp_path, ["version"], 1.0)).claim == read(STORED).claim
+
+
+def test_what_only_feeds_the_report_may_be_left_out(tmp_path):
+    document = json.loads(STORED.read_text())
+    del document["topology"], document["steps"], document["alternatives"]
+    del document["fit"]["curvature"], document["fit"]["piece_errors"]
+    jsonschema.validate(document, SCHEMA)
+    (tmp_path / "f.json").write_text(json.dumps(document))
+    assert read(tmp_path / "f.json").claim == read(STORED).claim
+
+
 def edited(folder, place, value):
     document = parent = json.loads(STORED.read_text())
     for key in place[:-1]:
@@ -77,6 +90,8 @@ def edited(folder, place, value):
     ("place", "value", "message"),
     [
         (["version"], 2, "version 2 is newer than version 1.*upgrade reluc"),
+        (["version"], 1.5, "a whole number"),
+        (["topology"], "\ud800", "printable text"),
         (["format"], "other", 'lacks "format"'),
         (["layers"], [], "one layer or more"),
         (["layers", 1, "weight", 0], [1, 2, 3, 4, 5, 6], r"layers\[1\].weight .* rows of"),

@@ -1,5 +1,7 @@
 """The ONNX forms as whole files and as fragments of other models."""
 
+import math
+
 import numpy as np
 import onnx
 import pytest
@@ -116,3 +118,9 @@ def test_a_model_that_cannot_run_is_refused():
         runtime.session(one_node("Mystery"))
     with pytest.raises(RelucError, match="onnxruntime cannot run"):
         runtime.run(one_node("Neg"), {"x": np.zeros(2)})
+
+
+def test_the_reference_runtime_keeps_erf_in_float64():
+    text = '<ir_version: 8, opset_import: ["": 13]> g (double[N] x) => (double[N] y) {y = Erf(x)}'
+    (y,) = runtime.reference_session(onnx.parser.parse_model(text)).run({"x": np.array([0.3])})
+    assert abs(y[0] - math.erf(0.3)) <= 1e-15

@@ -61,10 +61,18 @@ def session(model: Model, *, threads: int | None = None, optimize: bool = True) 
 def reference_session(model: Model) -> Session:
     """Load the model in onnx.reference, which is slow but rounds float16 after every node."""
     from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import OpRun
+    from scipy.special import erf
+
+    class Erf(OpRun):
+        """onnx.reference's own computes in float32, whatever the tensor's type."""
+
+        def _run(self, x: AnyArray) -> tuple[AnyArray]:
+            return (np.asarray(erf(x.astype(np.float64)), x.dtype),)
 
     try:
         proto = model if isinstance(model, onnx.ModelProto) else onnx.load(model, "protobuf")
-        return Session("onnx.reference", ReferenceEvaluator(proto).run)
+        return Session("onnx.reference", ReferenceEvaluator(proto, new_ops=[Erf]).run)
     except Exception as error:
         raise _refusal("onnx.reference", "load", error) from error
 
