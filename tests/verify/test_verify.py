@@ -300,6 +300,15 @@ def test_an_own_file_of_several_inputs(tmp_path):
     assert reluc.verify(tmp_path / "m.onnx").status == "violated"
 
 
+def test_an_own_file_of_too_many_inputs_to_divide(tmp_path):
+    box = {f"x{k}": (-1, 1) for k in range(8)}
+    formula = f"log({' + '.join(f'exp({name})' for name in box)})"
+    reluc.compile(formula, box, tol=1e-2).save(tmp_path / "m.onnx")
+    assert reluc.verify(tmp_path / "m.onnx", seconds=3).ok
+    alter_weight(tmp_path / "m.onnx")
+    assert reluc.verify(tmp_path / "m.onnx", seconds=3).status == "violated"
+
+
 def test_a_tent_map_with_too_many_pieces(tmp_path):
     layers = [([[1.0], [1.0]], [0.0, -0.5]), *[TENT] * 39, ([[2.0, -4.0]], [0.0])]
     with pytest.raises(RelucError, match="pieces"):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reluc.verifying.gaps import Gap
+from reluc_core.compiled import Compiled
 from reluc_core.compose.search import box_distance
 from reluc_core.compress.bound import WORK_A_SECOND, can_enclose, pair_distance
 from reluc_core.domain import WHOLE_LINE, Box
@@ -19,7 +20,7 @@ from reluc_core.targets.values import evaluate_expr
 
 # Twice what `compress` spends on a joint bound, so that whatever it proved is proved again.
 _JOINT_SECONDS = 4
-_CLOSING_SECONDS = 0.5
+_CLOSING_SECONDS, _COMPOSING_SECONDS = 0.5, 1
 # With no tolerance, a bound this small ends the search.
 _NEGLIGIBLE = 1e-9
 # Intervals round outwards, so they cannot show that the argument of sqrt(1 - x^2) stops at zero.
@@ -32,9 +33,15 @@ class BoxSearch:
     box: Box
     deadline: float
 
-    def gap(self, graph: Graph, other: Expr | Graph, goal: float | None) -> Gap:
-        """Close enough to tell the error from the goal, unless the deadline passes."""
+    def gap(self, graph: Graph, other: Expr | Graph, goal: float | None, known: float) -> Gap:
+        """Close enough to tell the error from the goal, unless the deadline passes.
+
+        `known` is a bound that was proved some other way.
+        """
+        if goal is not None and known <= goal:
+            return self._search(graph, other, goal, 0)._replace(upper=known)
         found = self._decided(graph, other, goal)
+        found = found._replace(upper=min(found.upper, known))
         if goal is None or found.attained <= goal:
             return found
         # One sample can refute the goal, and the bound that comes with it says little.
@@ -59,6 +66,17 @@ class BoxSearch:
                 return Gap(upper, first.attained, first.worst_x)
         found = self._search(graph, other, goal, self._seconds)
         return found._replace(upper=min(upper, found.upper))
+
+    def recomposed(self, net: Compiled, other: Expr | Graph) -> float:
+        """The compiler's own proof run again, if it gives these very weights; else infinite.
+
+        Cells multiply with each input, and that proof does not.
+        """
+        if isinstance(other, Graph) or len(self.box) <= 2 or self._seconds < _COMPOSING_SECONDS:
+            return math.inf
+        from reluc_core.compose.formula import reproved
+
+        return reproved(net, other, self.box)
 
     def has_values(self, function: Expr | Graph, label: str) -> bool:
         """Whether time allowed a proof that it is nowhere NaN. If it is somewhere, it is refused.

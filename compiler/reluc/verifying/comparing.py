@@ -143,8 +143,12 @@ def _on_a_box(question: Question, seconds: float) -> Comparison:
     if not (search.has_values(graph, subject.label) and search.has_values(other, question.label)):
         slack = math.inf
 
+    known = search.recomposed(subject.net, other)
+
     def bound(goal: float | None) -> Gap:
-        return search.gap(graph, other, None if goal is None else goal - slack).widened(slack)
+        return search.gap(graph, other, None if goal is None else goal - slack, known).widened(
+            slack
+        )
 
     return Comparison(bound, _rows(graph), (target,), probes)
 
