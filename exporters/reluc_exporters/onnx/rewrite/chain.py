@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto
 
 from reluc_core.compose.propagate import storage_moves
 from reluc_core.compose.substitute import Replaced, substitute
@@ -14,7 +14,7 @@ from reluc_core.ir.graph import Graph
 from reluc_core.proof.rounding import measure_rounding
 from reluc_exporters.check import Trial
 from reluc_exporters.onnx.emit import emit
-from reluc_exporters.onnx.nodes import element_type
+from reluc_exporters.onnx.nodes import Nodes, element_type
 from reluc_exporters.onnx.read.ports import Port
 from reluc_exporters.onnx.rewrite.bounds import (
     ROOM,
@@ -30,7 +30,7 @@ from reluc_exporters.onnx.rewrite.dense import FREE_ROWS, Dense, NotDense
 from reluc_exporters.onnx.rewrite.fitting import DEFAULT_TOLERANCES
 from reluc_exporters.onnx.rewrite.plan import Plan
 from reluc_exporters.onnx.rewrite.scope import Names, Scope
-from reluc_exporters.onnx.rewrite.splice import Parts, retain, set_nodes
+from reluc_exporters.onnx.rewrite.splice import add_weights, retain, set_nodes
 from reluc_exporters.onnx.rewrite.tensors import Shape
 
 
@@ -88,71 +88,62 @@ def _bounded(domain: Domain) -> Domain:
 
 def write_chain(model: ModelProto, dense: Dense, plan: Plan, chain: Chain, names: Names) -> None:
     """Put the chain in the place of the model's dense part."""
-    ports, parts, prefix = dense.ports, Parts(names), names.prefix()
-    before = _into_rows(ports, parts)
-    source = before[-1].output[0] if before else ports[0].name
-    after = _out_of_rows(f"{prefix}y", dense, plan.scope, chain.graph, parts)
-    output, opset = f"{prefix}y" if after else dense.outputs[0], plan.scope.opset
-    fragment = emit(
+    opset, prefix = plan.scope.opset, names.prefix()
+    before, after = Nodes(names.prefix(), opset), Nodes(names.prefix(), opset)
+    source = _into_rows(before, dense.ports)
+    _out_of_rows(after, f"{prefix}y", dense, plan.scope, chain.graph)
+    output = f"{prefix}y" if after.fragment.nodes else dense.outputs[0]
+    layers = emit(
         chain.graph, dense.dtype, "chain", input=source, output=output, prefix=prefix, opset=opset
     )
-    check_fragment(fragment, source, opset, chain.trial, dense.dtype, "the chain")
-    parts.weights += fragment.initializers
+    check_fragment(layers, source, opset, chain.trial, dense.dtype, "the chain")
     needed, tail = {value.name for value in model.graph.output}, []
     for node in reversed(plan.scope.nodes):
         if needed.intersection(node.output).difference(dense.outputs):
             needed.update(node.input)
             tail.append(node)
     # Weights that were also listed as inputs are folded away, and can no longer be overridden.
-    needed.update(port.name for port in ports)
+    needed.update(port.name for port in dense.ports)
     retain(model.graph.input, lambda value: value.name in needed)
-    set_nodes(model.graph, [*before, *fragment.nodes, *after, *reversed(tail)], needed)
-    parts.add_weights_to(model)
+    fragments = before.fragment, layers, after.fragment
+    set_nodes(model.graph, [*(n for part in fragments for n in part.nodes), *tail[::-1]], needed)
+    add_weights(model, [weight for part in fragments for weight in part.initializers])
 
 
-def _into_rows(ports: list[Port], parts: Parts) -> list[NodeProto]:
-    """Nodes that lay the inputs side by side as `[N, features]`, unless they are that already."""
-    nodes, columns = [], []
+def _into_rows(nodes: Nodes, ports: list[Port]) -> str:
+    """The inputs side by side as `[N, features]`."""
+    columns = []
     for port in ports:
         if None in port.sizes[port.sizes.count(None) :]:
             raise NotDense(f"the input {port.name!r} has a free axis after a fixed one")
-        if port.sizes != (None, port.features):
-            nodes.append(parts.node("Reshape", port.name, parts.indices(-1, port.features)))
-        columns.append(port.name if port.sizes == (None, port.features) else nodes[-1].output[0])
-    return [*nodes, parts.node("Concat", *columns, axis=1)] if len(ports) > 1 else nodes
+        flat = port.sizes == (None, port.features)
+        columns.append(port.name if flat else nodes.reshape(port.name, -1, port.features))
+    return nodes.add("Concat", *columns, axis=1) if len(ports) > 1 else columns[0]
 
 
-def _out_of_rows(
-    rows: str, dense: Dense, scope: Scope, graph: Graph, parts: Parts
-) -> list[NodeProto]:
-    """Nodes that give each output its columns, shape and type, unless the rows have them."""
-    nodes: list[NodeProto] = []
+def _out_of_rows(nodes: Nodes, rows: str, dense: Dense, scope: Scope, graph: Graph) -> None:
+    """Give each output its columns, shape and type, unless the rows have them."""
     widths = dense.widths(graph)
-    for name, width, end in zip(dense.outputs, widths, np.cumsum(widths).tolist(), strict=True):
-        tensor, shape = rows, scope.shapes.get(name)
+    for name, width, end in zip(dense.outputs, widths, np.cumsum(widths), strict=True):
+        y, shape = rows, scope.shapes.get(name)
         if len(widths) > 1:
-            nodes.append(
-                parts.node("Gather", tensor, parts.indices(*range(end - width, end)), axis=1)
-            )
-            tensor = nodes[-1].output[0]
+            y = nodes.add("Gather", y, nodes.constant("columns", range(end - width, end)), axis=1)
         if shape is not None and shape[1:] not in ((width,), (None,)):
-            nodes += _reshaped(tensor, name, shape, dense.ports[0], parts)
-            tensor = nodes[-1].output[0]
+            y = nodes.add("Reshape", y, _sizes(nodes, name, shape, dense.ports[0]))
         if scope.types[name] != element_type(dense.dtype):
-            nodes.append(parts.node("Cast", tensor, to=scope.types[name]))
-        if nodes:
-            nodes[-1].output[0] = name
-    return nodes
+            y = nodes.add("Cast", y, to=scope.types[name])
+        if y != rows:
+            nodes.finish(name)
 
 
-def _reshaped(rows: str, name: str, shape: Shape, port: Port, parts: Parts) -> list[NodeProto]:
-    """Nodes that give the rows a shape. More than one free axis has to be taken from the input."""
+def _sizes(nodes: Nodes, name: str, shape: Shape, port: Port) -> str:
+    """A tensor that holds the shape. More than one free axis has to be taken from the input."""
     sizes, free = [size or -1 for size in shape], port.sizes.count(None)
     if sizes.count(-1) <= 1:
-        return [parts.node("Reshape", rows, parts.indices(*sizes))]
+        return nodes.constant("shape", sizes)
     if -1 in sizes[free:]:
         raise NotDense(f"the shape of {name!r} is not known")
-    whole = parts.node("Shape", port.name)
-    leading = parts.node("Gather", *whole.output, parts.indices(*range(free)))
-    joined = parts.node("Concat", *leading.output, parts.indices(*sizes[free:]), axis=0)
-    return [whole, leading, joined, parts.node("Reshape", rows, *joined.output)]
+    leading = nodes.add(
+        "Gather", nodes.add("Shape", port.name), nodes.constant("axes", range(free))
+    )
+    return nodes.add("Concat", leading, nodes.constant("shape", sizes[free:]), axis=0)

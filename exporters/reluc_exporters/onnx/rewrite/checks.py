@@ -17,9 +17,9 @@ from reluc_core.errors import CheckFailed, RelucError
 from reluc_core.progress import task
 from reluc_exporters.check import Trial, judge
 from reluc_exporters.onnx.emit import Fragment
-from reluc_exporters.onnx.nodes import element_type
+from reluc_exporters.onnx.nodes import Nodes, element_type
 from reluc_exporters.onnx.rewrite.feeds import Feeds
-from reluc_exporters.onnx.rewrite.scope import Names, Scope
+from reluc_exporters.onnx.rewrite.scope import Names, Scope, opset_of
 from reluc_exporters.onnx.rewrite.storage import write_model
 from reluc_exporters.onnx.rewrite.tensors import FLOATS
 from reluc_exporters.onnx.runtime import Session, reference_session, session
@@ -169,16 +169,14 @@ def _difference(a: Any, b: Any) -> float:
 
 def _with_extremes(model: ModelProto, tensors: Sequence[str]) -> ModelProto:
     """A copy of the model whose outputs are each tensor's minimum and maximum."""
-    probe, names = ModelProto(), Names(model)
+    probe, nodes = ModelProto(), Nodes(Names(model).prefix(), opset_of(model))
     probe.CopyFrom(model)
     del probe.graph.output[:]
     for tensor in tensors:
-        for op_type in ("ReduceMin", "ReduceMax"):
-            prefix = names.prefix()
-            extreme, wide = f"{prefix}extreme", f"{prefix}wide"
-            probe.graph.node.append(helper.make_node(op_type, [tensor], [extreme], keepdims=0))
-            probe.graph.node.append(
-                helper.make_node("Cast", [extreme], [wide], to=TensorProto.DOUBLE)
+        for operator in ("ReduceMin", "ReduceMax"):
+            extreme = nodes.cast(nodes.add(operator, tensor, keepdims=0), "float64")
+            probe.graph.output.append(
+                helper.make_tensor_value_info(extreme, TensorProto.DOUBLE, [])
             )
-            probe.graph.output.append(helper.make_tensor_value_info(wide, TensorProto.DOUBLE, []))
+    probe.graph.node.extend(nodes.fragment.nodes)
     return probe

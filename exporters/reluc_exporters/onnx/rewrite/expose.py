@@ -20,6 +20,7 @@ _GATES = {"SwiGLU": "Swish", "GeGLU": "Gelu"}
 _BIASED = {f"{_RUNTIME}::BiasGelu": "Gelu", f"{_RUNTIME}::FastGelu": "FastGelu"}
 # What a convolution's `activation_params` stand for.
 _PARAMETERS = {"LeakyRelu": ("alpha",), "Elu": ("alpha",), "HardSigmoid": ("alpha", "beta")}
+_SMOOTH_INSIDE = ("Softmax", "LogSoftmax", "LSTM", "GRU", "RNN", "Attention", "FlexAttention")
 _PLAIN = ("Identity", "Add", "Sub", "Neg", "Sum", "Mean", "Relu")
 
 
@@ -36,30 +37,20 @@ def unfuse(model: ModelProto, selection: Selection, names: Names) -> None:
     opset = opset_of(model)
     # Rebuilding a graph copies the graphs inside it, so those go first.
     for graph in reversed(list(all_graphs(model))):
-        splits = [_split(node, opset, names) for node in graph.node]
-        wanted = [
-            split if split and not selection.objection(n.op_type for n in split) else None
-            for split in splits
-        ]
-        if any(wanted):
-            nodes = [
-                n for node, split in zip(graph.node, wanted, strict=True) for n in split or [node]
-            ]
+        nodes: list[NodeProto] = []
+        for node in graph.node:
+            split = _split(node, opset, names)
+            nodes += (
+                split if split and not selection.objection(n.op_type for n in split) else [node]
+            )
+        if len(nodes) > len(graph.node):
             del graph.node[:]
             graph.node.extend(nodes)
 
 
 def hidden_activation(node: NodeProto) -> bool:
     """Whether a node that is no function of one value computes a smooth activation inside."""
-    if node.op_type in (
-        "Softmax",
-        "LogSoftmax",
-        "LSTM",
-        "GRU",
-        "RNN",
-        "Attention",
-        "FlexAttention",
-    ):
+    if node.op_type in _SMOOTH_INSIDE:
         return True
     if node.domain != _RUNTIME and not node.domain.startswith(f"{_RUNTIME}."):
         return node.op_type in _GATES

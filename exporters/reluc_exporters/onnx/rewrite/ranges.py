@@ -41,23 +41,17 @@ class Ranges:
         if name := next((name for name in (source, *readers) if name in self.named), None):
             yield self.named[name]
             return
-        stages = Stages(scope).behind(source)
-        for domain in (self._clipped(next(stages, None)), self._boxed(region)):
+        stages = Stages(scope)
+        for domain in (_clipped(next(stages.behind(source), None)), self._boxed(region)):
             if domain:
                 self.proved.add((source, domain))
                 yield domain
         if scope is self.main and source in self.seen:
             yield from _around(*self.seen[source])
         if self.default:
-            behind = list(islice(Stages(scope).behind(source), MOST_NODES))
+            behind = list(islice(stages.behind(source), MOST_NODES))
             if domain := _image(joined(behind).expr, self.default) if behind else self.default:
                 yield domain
-
-    def _clipped(self, stage: Region | None) -> Domain | None:
-        if stage is None or stage.operators != ("Clip",):
-            return None
-        domain = _image(stage.expr, WHOLE_LINE)
-        return domain if domain and domain.finite else None
 
     def _boxed(self, region: Region) -> Domain | None:
         if self.box is None or region.scope is not self.main:
@@ -68,6 +62,13 @@ class Ranges:
             return None  # something other than dense layers lies between the box and the region
         low, high = (ends[-graph.outputs :] for ends in sum_ranges(graph, self.box))
         return _interval(float(np.min(low)), float(np.max(high)))
+
+
+def _clipped(stage: Region | None) -> Domain | None:
+    if stage is None or stage.operators != ("Clip",):
+        return None
+    domain = _image(stage.expr, WHOLE_LINE)
+    return domain if domain and domain.finite else None
 
 
 def _around(low: float, high: float) -> Iterator[Domain]:

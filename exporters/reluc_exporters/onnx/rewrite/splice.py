@@ -6,13 +6,14 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
-from reluc_core.arrays import AnyArray, largest
+from reluc_core.arrays import largest
 from reluc_core.progress import task
 from reluc_exporters.check import trial_of
 from reluc_exporters.lookup import lookup_of
 from reluc_exporters.onnx.emit import OLDEST_OPSET, emit
+from reluc_exporters.onnx.nodes import Nodes
 from reluc_exporters.onnx.rewrite.checks import check_fragment
 from reluc_exporters.onnx.rewrite.extremes import maybe_infinite
 from reluc_exporters.onnx.rewrite.fitting import Fitted, label_of
@@ -23,7 +24,6 @@ from reluc_exporters.onnx.rewrite.tensors import FLOATS, count_weights
 
 # Before this IR version, every initializer also had to be an input.
 _IR_WITH_CONSTANTS = 4
-_ELEMENT_TYPES = {name: element_type for element_type, name in FLOATS.items()}
 # A large tensor runs in slices, so that its neurons stay in the cache. Each slice costs ten nodes
 # and some microseconds, which pays from about this many elements.
 _MOST_SLICES, _SLICE_ELEMENTS = 16, 2**14
@@ -34,37 +34,18 @@ _MANY_WEIGHTS, _MANY_IMAGE_WEIGHTS, _IMAGE_RANK = 2**18, 2**13, 4
 _MOST_SLICED_REGIONS = 1000
 
 
-class Parts:
-    """Makes nodes and weights under names that the model does not use."""
-
-    def __init__(self, names: Names) -> None:
-        self.names = names
-        self.weights: list[TensorProto] = []
-
-    def weight(self, values: AnyArray) -> str:
-        name = f"{self.names.prefix()}constant"
-        self.weights.append(numpy_helper.from_array(values, name))
-        return name
-
-    def indices(self, *values: int) -> str:
-        return self.weight(np.array(values, np.int64))
-
-    def node(self, op_type: str, *inputs: str, output: str = "", **attributes: Any) -> NodeProto:
-        name = f"{self.names.prefix()}{op_type}"
-        return helper.make_node(op_type, inputs, [output or name], name, **attributes)
-
-    def add_weights_to(self, model: ModelProto) -> None:
-        model.graph.initializer.extend(self.weights)
-        model.ir_version = max(model.ir_version, _IR_WITH_CONSTANTS)
-
-
 def splice(model: ModelProto, plans: Sequence[Plan], form: str, names: Names) -> None:
     """Edit the model in place. The plans, innermost first, are of no use afterwards."""
-    splicer = _Splicer(model, form, Parts(names), plans)
+    splicer = _Splicer(model, form, names, plans)
     with task("splicing"):
         for plan in plans:
             set_nodes(plan.scope.graph, list(splicer.nodes(plan)), plan.needed)
-    splicer.parts.add_weights_to(model)
+    add_weights(model, splicer.weights)
+
+
+def add_weights(model: ModelProto, weights: Sequence[TensorProto]) -> None:
+    model.graph.initializer.extend(weights)
+    model.ir_version = max(model.ir_version, _IR_WITH_CONSTANTS)
 
 
 def set_nodes(graph: GraphProto, nodes: Sequence[NodeProto], needed: Set[str]) -> None:
@@ -87,62 +68,45 @@ def retain(items: Any, wanted: Callable[[Any], bool]) -> None:
 
 
 class _Splicer:
-    def __init__(self, model: ModelProto, form: str, parts: Parts, plans: Sequence[Plan]) -> None:
-        regions = sum(len(plan.replaced) for plan in plans)
+    def __init__(self, model: ModelProto, form: str, names: Names, plans: Sequence[Plan]) -> None:
+        self._form, self._opset, self._names = form, opset_of(model), names
         # The pointwise form multiplies by no zero, so infinity passes through it as it should.
         self._infinite = maybe_infinite(plans[-1].scope) if form != "pointwise" else set()
-        self._form, self._opset, self.parts = form, opset_of(model), parts
-        self._sliced = (
-            form == "elementwise"
-            and regions <= _MOST_SLICED_REGIONS
-            and self._opset >= OLDEST_OPSET
-        )
+        regions = sum(len(plan.replaced) for plan in plans)
+        can_slice = form == "elementwise" and self._opset >= OLDEST_OPSET
+        self._sliced = can_slice and regions <= _MOST_SLICED_REGIONS
         self._weights_a_region = count_weights(model) / max(regions, 1) if self._sliced else 0
-        self._pattern, self._constant = cache(self._emitted), cache(self._new_constant)
+        self._pattern = cache(self._emitted)
+        self.weights: list[TensorProto] = []
 
     def nodes(self, plan: Plan) -> Iterator[NodeProto]:
         for k, node in enumerate(plan.scope.nodes):
-            if k in plan.replaced:
-                yield from self._region(*plan.replaced[k])
-            elif k in plan.leaky:
-                yield from self._leaky(
-                    plan.leaky[k], node.output[0], plan.scope.types[node.output[0]]
-                )
-            elif k in plan.kept:
+            if k in plan.kept:
                 yield node
+            elif k in plan.replaced or k in plan.leaky:
+                nodes = Nodes(self._names.prefix(), self._opset)
+                if k in plan.leaky:
+                    _leaky(nodes, plan.leaky[k], FLOATS[plan.scope.types[node.output[0]]])
+                else:
+                    self._region(nodes, *plan.replaced[k])
+                fragment = nodes.finish(node.output[0])
+                self.weights += fragment.initializers
+                yield from fragment.nodes
 
-    def _region(self, region: Region, fitted: Fitted) -> list[NodeProto]:
-        parts, (source, result) = self.parts, region.types
-        working = _ELEMENT_TYPES[fitted.net.dtype]
-        nodes: list[NodeProto] = []
-
-        def latest() -> str:
-            return nodes[-1].output[0] if nodes else region.source
-
+    def _region(self, nodes: Nodes, region: Region, fitted: Fitted) -> None:
+        x, dtype = region.source, fitted.net.dtype
+        if fitted.job.source != dtype:
+            x = nodes.cast(x, dtype)
+        if region.source in self._infinite:
+            x = _finite(nodes, x, fitted)
         # onnxruntime's optimiser breaks the reshapes of a tensor that is always empty.
         form = "pointwise" if 0 in (region.scope.shapes.get(region.source) or ()) else self._form
-        if source != working:
-            nodes.append(parts.node("Cast", latest(), to=working))
-        if region.source in self._infinite:
-            nodes.append(self._finite(latest(), fitted))
-        nodes += self._network(fitted, form, self._slices(region), latest())
+        nodes.fragment.nodes.extend(self._network(fitted, form, self._slices(region), x))
+        y = nodes.fragment.nodes[-1].output[0]
         if rank := region.added_rank:
-            ones = parts.weight(np.ones((1,) * rank, fitted.net.dtype))
-            nodes.append(parts.node("Mul", latest(), ones))
-        if result != working:
-            nodes.append(parts.node("Cast", latest(), to=result))
-        nodes[-1].output[0] = region.output
-        return nodes
-
-    def _finite(self, tensor: str, fitted: Fitted) -> NodeProto:
-        """Stop infinity on a flat tail, where a zero weight would turn it into NaN."""
-        shape, dtype = fitted.shape, fitted.net.dtype
-        far = max(min(largest(dtype), largest("float32")) / 4, *np.abs(shape.knots[[0, -1]]))
-        low, high = -np.inf if shape.left_slope else -far, np.inf if shape.right_slope else far
-        if self._opset < OLDEST_OPSET:
-            return self.parts.node("Clip", tensor, min=low, max=high)
-        ends = (self._constant(end, _ELEMENT_TYPES[dtype]) for end in (low, high))
-        return self.parts.node("Clip", tensor, *ends)
+            y = nodes.add("Mul", y, nodes.constant("ones", np.ones((1,) * rank), dtype))
+        if fitted.job.result != dtype:
+            nodes.cast(y, fitted.job.result)
 
     def _slices(self, region: Region) -> int:
         shape = region.scope.shapes.get(region.source)
@@ -158,7 +122,7 @@ class _Splicer:
     def _network(self, fitted: Fitted, form: str, slices: int, source: str) -> list[NodeProto]:
         """A copy of the function's nodes. All copies share one set of weights."""
         old, pattern, shared = self._pattern(fitted, form, slices)
-        new = self.parts.names.prefix()
+        new = self._names.prefix()
 
         def renamed(name: str) -> str:
             if name == f"{old}x":
@@ -180,7 +144,7 @@ class _Splicer:
         self, fitted: Fitted, form: str, slices: int
     ) -> tuple[str, list[NodeProto], set[str]]:
         """The prefix of its names, its nodes, and the names of its weights."""
-        prefix = self.parts.names.prefix()
+        prefix = self._names.prefix()
         fragment = emit(
             fitted.net.graph,
             fitted.net.dtype,
@@ -197,19 +161,23 @@ class _Splicer:
         check_fragment(
             fragment, f"{prefix}x", self._opset, trial_of(fitted.net), fitted.net.dtype, label
         )
-        self.parts.weights += fragment.initializers
+        self.weights += fragment.initializers
         return prefix, list(fragment.nodes), {tensor.name for tensor in fragment.initializers}
 
-    def _leaky(self, leak: Leak, output: str, element_type: int) -> list[NodeProto]:
-        """relu(x) - slope * relu(-x), to the last bit. Marabou misreads Sub, so there is none."""
-        make = self.parts.node
-        minus = self._constant(-1.0, element_type)
-        right, mirrored = make("Relu", leak.source), make("Mul", leak.source, minus)
-        size = make("Relu", *mirrored.output)
-        left = make("Mul", *size.output, minus)
-        scaled = make("Mul", *left.output, leak.slope)
-        total = make("Add", *right.output, *scaled.output, output=output)
-        return [right, mirrored, size, left, scaled, total]
 
-    def _new_constant(self, value: float, element_type: int) -> str:
-        return self.parts.weight(np.array(value, helper.tensor_dtype_to_np_dtype(element_type)))
+def _finite(nodes: Nodes, x: str, fitted: Fitted) -> str:
+    """Stop infinity on a flat tail, where a zero weight would turn it into NaN."""
+    shape, dtype = fitted.shape, fitted.net.dtype
+    far = max(min(largest(dtype), largest("float32")) / 4, *np.abs(shape.knots[[0, -1]]))
+    low = -np.inf if shape.left_slope else -far
+    high = np.inf if shape.right_slope else far
+    if nodes.opset < OLDEST_OPSET:
+        return nodes.add("Clip", x, min=low, max=high)
+    return nodes.add("Clip", x, *(nodes.constant("end", end, dtype) for end in (low, high)))
+
+
+def _leaky(nodes: Nodes, leak: Leak, dtype: str) -> None:
+    """relu(x) - slope * relu(-x), to the last bit. Marabou misreads Sub, so there is none."""
+    add, minus = nodes.add, nodes.constant("minus", -1, dtype)
+    left = add("Mul", add("Relu", add("Mul", leak.source, minus)), minus)
+    add("Add", add("Relu", leak.source), add("Mul", left, leak.slope))
