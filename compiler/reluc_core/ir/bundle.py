@@ -7,6 +7,7 @@ import numpy as np
 
 from reluc_core.arrays import AnyArray, Floats, Indices, Mask
 from reluc_core.ir.precision import LONG, Precision, size
+from reluc_core.ir.runs import run_of_each, spans, starts_of
 from reluc_core.polyline import Polyline
 
 INTERPOLATION_EPS = 6
@@ -47,7 +48,7 @@ class Bundle:
     @cached_property
     def rows(self) -> Indices:
         """The row of each knot."""
-        return np.arange(len(self)).repeat(self.counts)
+        return run_of_each(self.starts)
 
     @cached_property
     def peaks(self) -> Floats:
@@ -157,20 +158,6 @@ class Bundle:
     def _only(self, kept: Mask) -> "Bundle":
         starts = starts_of(np.add.reduceat(kept, self.starts[:-1]))
         return Bundle(starts, self.x[kept], self.y[kept], self.rates, self.error)
-
-
-def starts_of(counts: Indices) -> Indices:
-    """Where each of a row of runs with these lengths starts, and where the last one ends."""
-    starts = np.zeros(len(counts) + 1, dtype=np.intp)
-    counts.cumsum(out=starts[1:])
-    return starts
-
-
-def spans(firsts: Indices, counts: Indices) -> Indices:
-    """The ranges with these starts and lengths, one after another."""
-    starts = starts_of(counts)
-    ranges: Indices = np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(counts)
-    return ranges
 
 
 def _sign(numbers: AnyArray) -> AnyArray:

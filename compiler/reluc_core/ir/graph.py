@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
 
 from reluc_core.arrays import AnyArray, Floats, Indices, Mask, frozen, rounded
+from reluc_core.ir.runs import run_of_each
 from reluc_core.targets.expr import Expr
 
 Activation = Literal["relu", "linear"] | Expr
@@ -94,12 +95,12 @@ class Graph:
     @cached_property
     def block_of(self) -> Indices:
         """The block that each value lies in."""
-        return np.repeat(np.arange(len(self.sizes) + 1), np.diff(self.starts))
+        return run_of_each(self.starts)
 
     @cached_property
     def readers(self) -> Indices:
         """The unit that each stored weight belongs to."""
-        return np.arange(len(self.bias)).repeat(np.diff(self.weight.indptr))
+        return run_of_each(self.weight.indptr)
 
     def has(self, activation: Activation) -> Mask:
         """Which values are units with this activation."""

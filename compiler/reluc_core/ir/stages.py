@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from reluc_core.arrays import AnyArray, Floats, Indices, Mask
-from reluc_core.ir.bundle import spans, starts_of
 from reluc_core.ir.graph import Graph
+from reluc_core.ir.runs import run_of_each, spans, starts_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Stage:
     @cached_property
     def rows(self) -> Indices:
         """The row of each weight."""
-        return np.arange(len(self.units)).repeat(self.starts[1:] - self.starts[:-1])
+        return run_of_each(self.starts)
 
     @cached_property
     def copies(self) -> Mask:
@@ -40,10 +40,10 @@ class Stage:
         return np.add.reduceat(terms, self.starts[:-1])
 
 
-def depths(graph: Graph, counted: Mask | None = None) -> Indices:
-    """For each value, the most units (of those `counted`) on any path that ends with it."""
+def depths(graph: Graph) -> Indices:
+    """For each value, the most units on any path that ends with it."""
     depth = np.zeros(graph.starts[-1], dtype=np.intp)
-    depth[graph.inputs :] = 1 if counted is None else counted[graph.inputs :]
+    depth[graph.inputs :] = 1
     starts, columns, _ = _entries(graph)
     for first, last in pairwise((graph.starts[1:] - graph.inputs).tolist()):
         read = depth[columns[starts[first] : starts[last]]]

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from reluc_core.arrays import AnyArray, Floats, Indices, epsilon
-from reluc_core.ir.bundle import INTERPOLATION_EPS, Bundle, spans, starts_of
+from reluc_core.ir.bundle import INTERPOLATION_EPS, Bundle
 from reluc_core.ir.precision import LONG, TINY, Precision, size
+from reluc_core.ir.runs import spans, starts_of
 from reluc_core.ir.stages import Stage
 
 # Up to this many values, the calls that a round of pairing makes cost more than a whole table.

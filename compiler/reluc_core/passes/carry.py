@@ -9,8 +9,9 @@ from scipy.sparse import csr_array
 from reluc_core.arrays import Floats, Mask
 from reluc_core.domain import Box
 from reluc_core.ir.graph import Graph, Layer
+from reluc_core.ir.runs import run_of_each
 from reluc_core.ir.tails import NOISE
-from reluc_core.passes.edit import Draft, row_of_entries
+from reluc_core.passes.edit import Draft
 from reluc_core.passes.lift import lift, neurons_to_carry, term_ranges, value_ranges
 from reluc_core.passes.parallel import parallel_rows
 
@@ -147,4 +148,4 @@ def _eliminate(matrix: Floats, free: int, scale: Floats) -> tuple[Floats, Floats
 
 def _ranges(lanes: csr_array, ranges: Floats) -> Floats:
     terms = term_ranges(lanes.data, ranges[:, lanes.indices])
-    return np.array([np.bincount(row_of_entries(lanes), t, lanes.shape[0]) for t in terms])
+    return np.array([np.bincount(run_of_each(lanes.indptr), t, lanes.shape[0]) for t in terms])

@@ -104,7 +104,3 @@ class Draft:
 def without_noise(sums: csr_array, magnitudes: csr_array) -> csr_array:
     """Zero wherever terms with these total magnitudes cancel up to their own rounding."""
     return csr_array(sums.multiply(abs(sums) > NOISE * magnitudes))
-
-
-def row_of_entries(matrix: csr_array) -> Indices:
-    return np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))

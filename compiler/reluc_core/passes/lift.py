@@ -9,7 +9,8 @@ from reluc_core.domain import Box
 from reluc_core.ir.evaluate import walk
 from reluc_core.ir.graph import Graph
 from reluc_core.ir.ranges import sum_ranges
-from reluc_core.passes.edit import Draft, row_of_entries
+from reluc_core.ir.runs import run_of_each
+from reluc_core.passes.edit import Draft
 from reluc_core.proof.probes import box_probes
 
 # An offset costs precision in proportion to its size. One this many times larger than any sum
@@ -68,7 +69,7 @@ def lift(draft: Draft, lanes: Mask, ranges: Floats) -> Graph:
     # Past the first layer no value is negative, so each neuron of a pair can take just the terms
     # of its own sign. Otherwise bounds on the pair's rounding would double at every layer.
     in_pair = np.isin(np.arange(len(layer_of)), np.append(np.arange(extra), extra + paired))
-    rows.data[(in_pair & (layer_of > 0))[row_of_entries(rows)] & (rows.data < 0)] = 0
+    rows.data[(in_pair & (layer_of > 0))[run_of_each(rows.indptr)] & (rows.data < 0)] = 0
     return Draft(rows, layer_of, draft.activations).graph()
 
 

@@ -12,8 +12,8 @@ from scipy.sparse import csr_array
 
 from reluc_core.arrays import Floats, Indices, Mask
 from reluc_core.errors import RelucError
-from reluc_core.ir.bundle import spans, starts_of
 from reluc_core.ir.graph import Graph, relu_chain
+from reluc_core.ir.runs import spans, starts_of
 from reluc_core.ir.stages import depths
 from reluc_core.passes.edit import Draft
 from reluc_core.passes.lift import lift, neurons_to_carry, term_ranges

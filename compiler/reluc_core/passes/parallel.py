@@ -4,9 +4,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from reluc_core.arrays import AnyArray, Indices, Mask
-from reluc_core.ir.bundle import spans
+from reluc_core.ir.runs import run_of_each, spans
 from reluc_core.ir.tails import NOISE
-from reluc_core.passes.edit import row_of_entries
 
 
 def parallel_rows(matrix: csr_array) -> tuple[Indices, AnyArray]:
@@ -15,7 +14,7 @@ def parallel_rows(matrix: csr_array) -> tuple[Indices, AnyArray]:
     Every entry must agree up to noise: rows that are only nearly parallel part far from zero.
     """
     matrix = matrix.sorted_indices()
-    counts, rows = np.diff(matrix.indptr), row_of_entries(matrix)
+    counts, rows = np.diff(matrix.indptr), run_of_each(matrix.indptr)
     first, factor = np.arange(len(counts)), np.ones(len(counts), dtype=matrix.dtype)
     filled = np.flatnonzero(counts)
     if len(filled) < 2:

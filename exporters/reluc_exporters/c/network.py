@@ -6,6 +6,7 @@ import numpy as np
 
 from reluc_core.errors import RelucError
 from reluc_core.ir.graph import Graph
+from reluc_core.ir.runs import run_of_each
 from reluc_core.limits import MAX_C_STACK_BYTES
 from reluc_exporters.c.text import Words, arrays, literals
 from reluc_exporters.forms import relu_units, smaller_way, terms
@@ -111,7 +112,7 @@ def _statements(graph: Graph, dtype: str, words: Words) -> str:
 def _loops(graph: Graph, dtype: str, words: Words, lanes: int) -> tuple[str, int]:
     weight, units = terms(graph), len(graph.bias)
     check_size(2 * weight.nnz + 3 * units)
-    readers = graph.inputs + np.repeat(np.arange(units), np.diff(weight.indptr))
+    readers = graph.inputs + run_of_each(weight.indptr)
     slots = max(int((readers - weight.indices).max()), graph.inputs, graph.outputs)
     lane_bytes = slots * np.dtype(dtype).itemsize
     if lane_bytes > MAX_C_STACK_BYTES:
