@@ -128,10 +128,11 @@ def _onnx_runners(net: Compiled, draft: Path, form: str | None) -> dict[str, For
 
     # A pointwise model has nodes for each weight where the others have them for each layer.
     steps = net.graph.weight.nnz if form == "pointwise" else len(net.graph.sizes)
-    sessions = [session(draft, threads=1, optimize=steps <= _MOST_OPTIMIZED_LAYERS)]
+    model = draft.read_bytes()  # onnxruntime opens only paths that are valid UTF-8
+    sessions = [session(model, threads=1, optimize=steps <= _MOST_OPTIMIZED_LAYERS)]
     # onnxruntime carries float16 in float32 from node to node, which hides most of its rounding.
     if net.dtype != arithmetic_type(net.dtype):
-        sessions.append(reference_session(draft))
+        sessions.append(reference_session(model))
     widest = 1 if form == "table" else max(net.graph.sizes)
     batch = max(16, _VALUES_A_BATCH // widest)
 

@@ -62,7 +62,7 @@ class Field:
 
     def label(self) -> str:
         """Text that a report prints as it is."""
-        return self.value if self.text().isprintable() else self.refuse("printable text")
+        return self.text() if self.text().isprintable() else self.refuse("printable text")
 
     def flag(self) -> bool:
         return self.value if isinstance(self.value, bool) else self.refuse("true or false")

@@ -177,3 +177,10 @@ def test_the_deviation_leaves_out_the_ulps_of_a_sloped_tail(tmp_path):
 def test_overflow_past_the_domain_does_not_stop_an_unstable_network(tmp_path):
     net = compiled("exp(x)", (-10, 10), pieces=16, dtype="float16", optimize=False)
     assert net.save(tmp_path / "f.onnx", "pointwise").deviation <= net.error
+
+
+@pytest.mark.parametrize(
+    "name", ["SIZE_MAX.h", "M_PI.h", *["\udcff.onnx"] * (sys.platform == "linux")]
+)
+def test_a_name_that_a_tool_would_trip_over_is_still_written(tmp_path, name):
+    assert compiled("tanh", pieces=5).save(tmp_path / name).path.exists()

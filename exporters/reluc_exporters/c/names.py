@@ -32,10 +32,12 @@ _LIBRARY = """
 """.split()  # noqa: SIM905
 
 _TAKEN = {*_KEYWORDS, *_LIBRARY, *(name + suffix for name in _MATH for suffix in ("", "f", "l"))}
+# The standard headers' types, limits and mathematical constants.
+_STANDARD_PATTERN = re.compile(r"\w*_t|[A-Z0-9_]+_(MAX|MIN|WIDTH|C)|M_[A-Z0-9_]+")
 
 
 def identifier(stem: str) -> str:
     """The stem itself where C, C++ and the standard headers leave it free; else `reluc_` first."""
     name = re.sub(r"[^A-Za-z0-9_]", "_", stem)
-    free = name[:1].isalpha() and name not in _TAKEN and not name.endswith("_t")
+    free = name[:1].isalpha() and name not in _TAKEN and not _STANDARD_PATTERN.fullmatch(name)
     return name if free else f"reluc_{name.lstrip('_')}"

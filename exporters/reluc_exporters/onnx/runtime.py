@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import onnx
 from reluc_core.arrays import AnyArray
 from reluc_core.errors import RelucError
 
-Model = onnx.ModelProto | str | os.PathLike[str]
+Model = onnx.ModelProto | bytes | str | os.PathLike[str]
 Feeds = Mapping[str, AnyArray]
 
 # onnxruntime would print each error that it also raises.
@@ -71,7 +72,8 @@ def reference_session(model: Model) -> Session:
             return (np.asarray(erf(x.astype(np.float64)), x.dtype),)
 
     try:
-        proto = model if isinstance(model, onnx.ModelProto) else onnx.load(model, "protobuf")
+        source = BytesIO(model) if isinstance(model, bytes) else model
+        proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, "protobuf")
         return Session("onnx.reference", ReferenceEvaluator(proto, new_ops=[Erf]).run)
     except Exception as error:
         raise _refusal("onnx.reference", "load", error) from error
