@@ -250,6 +250,7 @@ def test_one_variable_may_have_any_name():
         ({"pieces": None, "tol": -1}, "above 0"),
         ({"pieces": None, "tol": 1e-9}, "finer than float32.*use dtype float64"),
         ({"pieces": None, "tol": 1e-4, "dtype": "float16"}, "finer than float16.*dtype float32"),
+        ({"pieces": None, "tol": 1e-3, "domain": (0, 22)}, "finer than float32"),
         ({"pieces": None, "neurons": 1}, "too few neurons"),
         ({"domain": (0, 20), "dtype": "float16"}, "float16 cannot hold.*dtype float32"),
         ({"topology": "compct"}, "did you mean compact"),

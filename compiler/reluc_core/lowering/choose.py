@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NoReturn
 
+import numpy as np
+
 from reluc_core.arrays import DTYPES, epsilon, largest
 from reluc_core.compiled import Compiled
 from reluc_core.domain import Domain
@@ -27,6 +29,8 @@ _HOPELESS = 2
 _LEAST_SHARE = 0.1
 # A fit this coarse is quick, and shows the size of the function's values.
 _SCOUTING_PIECES = 16
+# A tolerance below this share of the values takes hundreds of pieces or more.
+_FINE = 3e-6
 # No tolerance below this many ulps of the function's values can be met.
 _FLOOR_ULPS = 2
 # A sum of this many hinges is slow to build and rounds more than a network of short sums does.
@@ -101,12 +105,21 @@ def _first_fit(fits: Fits, tol: float) -> Fit:
     """The fewest pieces for the tolerance, unless the format plainly cannot hold it."""
     dtype = fits.wishes.dtype
     # Only a fine tolerance can make a fit slow enough to be worth scouting ahead of.
-    if dtype != "float64" and tol < math.sqrt(epsilon("float32")) / 100:
+    if dtype != "float64" and tol < _FINE * _rough_size(fits):
         pieces = _SCOUTING_PIECES + len(fits.wishes.constraints.through)
         scout = Candidate(fits.get(pieces=pieces), "compact", fits.wishes)
         if tol < min(scout.fit.error, _FLOOR_ULPS * scout.resolution):
             _refuse_tolerance(scout, tol, _FLOOR_ULPS * scout.resolution)
     return fits.get(tol=tol)
+
+
+def _rough_size(fits: Fits) -> float:
+    """About how large the function gets, in the measure of the error; at least 1."""
+    if fits.wishes.constraints.relative or not fits.domain.finite:
+        return 1.0
+    with np.errstate(all="ignore"):
+        values = np.abs(fits.target(np.linspace(*fits.domain, _SCOUTING_PIECES)[1:-1]))
+    return float(values.max(where=np.isfinite(values), initial=1))
 
 
 def _meet_tolerance(tried: list[Candidate], tol: float, fits: Fits | None) -> Compiled:

@@ -1,15 +1,13 @@
-"""What floating point does to a network: storing its weights, and running it.
+"""What running in floating point does to a network.
 
-Running is measured, because the textbook worst case is 50 to 270 times too large to use.
+It is measured, because the textbook worst case is 50 to 270 times too large to use.
 """
 
 import numpy as np
 
-from reluc_core.arrays import Floats, Indices, epsilon, rounded
-from reluc_core.domain import Box
+from reluc_core.arrays import Floats, Indices, epsilon
 from reluc_core.ir.evaluate import evaluate
 from reluc_core.ir.graph import Graph
-from reluc_core.ir.ranges import sum_ranges
 
 SAFETY = {"float16": 1.5, "float32": 2.5, "float64": 2.5}
 """The worst of a few thousand probes in three summation orders lies near four standard
@@ -50,20 +48,3 @@ def rounding_seen(graph: Graph, x: Floats, dtype: str) -> Floats:
 def _spread(size: int, most: int) -> Indices:
     """At most that many indices, evenly from the first to the last."""
     return np.linspace(0, size - 1, min(most, size)).round().astype(np.intp)
-
-
-def storage_bound(graph: Graph, box: Box, dtype: str) -> Floats:
-    """For each output of a ReLU graph, a proved bound on how far rounding its weights moves it."""
-    low, high = sum_ranges(graph, box)
-    is_relu = np.repeat([kind == "relu" for kind in graph.activations], graph.sizes)
-    size = np.where(is_relu, np.maximum(high, 0), np.maximum(-low, high))
-    size = np.concatenate([np.abs(np.array(box)).max(axis=1), size])
-    stored = graph.stored_as(dtype)
-    own = abs(stored.weight - graph.weight) @ size + np.abs(rounded(graph.bias, dtype) - graph.bias)
-    moved = np.concatenate([np.zeros(graph.inputs), own])
-    gains = abs(stored.weight)
-    for first, last in zip(graph.starts[1:-1], graph.starts[2:], strict=True):
-        moved[first:last] += gains[first - graph.inputs : last - graph.inputs] @ moved
-    # The sums above are of positive terms, each rounded once.
-    slack = 1 + epsilon("float64") * (graph.weight.nnz + len(own))
-    return np.asarray(moved[-graph.outputs :] * slack)
