@@ -30,7 +30,7 @@ def read_dtype(dtype: Any) -> str:
         name = None
     if dtype is None or name not in DTYPES:
         raise RelucError(f"dtype {dtype!r} is not supported; use one of {', '.join(DTYPES)}")
-    return name
+    return str(name)
 
 
 def epsilon(dtype: str) -> float:
