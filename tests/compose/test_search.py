@@ -80,3 +80,4 @@ def test_a_saved_network_is_proved_again_only_from_its_own_weights(tmp_path):
     assert reproved(net, expr, net.box) < net.error
     changed = replace(net, graph=replace(net.graph, bias=net.graph.bias + 1e-9))
     assert reproved(changed, expr, net.box) == reproved(net, expr + 1, net.box) == math.inf
+    assert reluc.verify(tmp_path / "f.onnx").ok

@@ -65,6 +65,11 @@ def gradient(expr: Expr, names: Sequence[str], cells: Cells) -> tuple[Interval, 
     return value, stacked(slopes)
 
 
+def overall(ranges: Interval) -> Interval:
+    """Each row's range over all the cells."""
+    return Interval(ranges.low.min(-1, initial=np.inf), ranges.high.max(-1, initial=-np.inf))
+
+
 def stacked(rows: Sequence[Interval]) -> Interval:
     """The intervals, one below another."""
     return Interval(np.vstack([row.low for row in rows]), np.vstack([row.high for row in rows]))

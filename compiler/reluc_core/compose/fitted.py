@@ -90,6 +90,10 @@ class Ladder:
         noise = _EXACT_ULPS * epsilon("float64") * np.abs(finest.values).max()
         return finest if finest.error <= noise else None
 
+    @cached_property
+    def is_square(self) -> bool:
+        return is_parabola(self.fit(_ROUGH_PIECES).polyline())
+
     def pieces_for(self, error: float) -> float:
         """About how many pieces reach the error, judged from a real fit that comes near it."""
         fit = min(self._fits.values(), key=lambda fit: abs(math.log(fit.error / error)))
@@ -105,7 +109,7 @@ class Ladder:
         count = max(1, len(shape.knots) + (pieces - fit.pieces) * (size != pieces))
         places = np.linspace(0, len(shape.knots) - 1, count)
         knots = np.unique(np.interp(places, np.arange(len(shape.knots)), shape.knots))
-        if size != pieces and pieces > _MOST_PLANNED and not is_parabola(shape):
+        if size != pieces and pieces > _MOST_PLANNED and not self.is_square:
             neurons = self.estimate(size)[2] * math.sqrt(pieces / size)
         else:
             if pieces not in self._estimates:
@@ -131,7 +135,7 @@ class Ladder:
         counts, pieces = dict[str, float](), len(shape.knots) - 1
         if self.domain.finite and not self.constraints.keep_range:
             counts["shallow"] = pieces
-            if pieces >= 4 and is_parabola(shape):
+            if pieces >= 4 and self.is_square and is_parabola(shape):
                 counts["sawtooth"] = neuron_count(shape, "sawtooth", self.request(fit))
         # Compact takes more neurons than the root of its pieces, and is slow to plan.
         if math.sqrt(pieces) <= counts.get("sawtooth", math.inf):
@@ -165,7 +169,7 @@ class FitMenu(Menu):
         least = most * math.sqrt(wanted.min() / wanted.max())
         step = _FINE_STEP if len(wanted) == 1 else _COARSE_STEP
         rungs = np.round(step ** np.arange(math.log(MAX_PIECES, step)))
-        if len(wanted) == 1 and is_parabola(self.ladder.fit(_ROUGH_PIECES).polyline()):
+        if len(wanted) == 1 and self.ladder.is_square:
             # Sawtooth is cheapest at products of small numbers.
             smooth = np.multiply.outer(2.0 ** np.arange(20), 3.0 ** np.arange(13)).ravel()
             rungs = np.concatenate([rungs[rungs <= _MOST_PLANNED], smooth, 5 * smooth])

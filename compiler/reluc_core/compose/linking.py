@@ -13,6 +13,7 @@ from scipy import sparse
 
 from reluc_core.arrays import Floats, Indices, epsilon, rounded
 from reluc_core.compose.agreement import Forms, disagreement
+from reluc_core.compose.cells import overall
 from reluc_core.compose.job import Choice, Job
 from reluc_core.compose.propagate import cell_ranges, changed_moves
 from reluc_core.domain import WHOLE_LINE, Box, Domain
@@ -24,10 +25,12 @@ from reluc_core.passes.schedule import schedule
 from reluc_core.proof.interval import Interval
 
 # Stages are built for sums that stray twice as far as the fits move them, and this many ulps.
-_ROOM_ULPS, _MOST_ROOM = 1024, 0.01
+_ROOM_ULPS, _LEAST_ROOM, _MOST_ROOM = 1024, 2.0**-30, 0.01
 _ATTEMPTS = 4
 # Storing may take this share of the budget before neurons are spent to make it less.
 _BEARABLE_SHARE = 0.25
+# A layout this many times over the budget is not built again with more room.
+_HOPELESS = 16
 
 _Pair = tuple[sparse.csr_array, Floats]
 
@@ -46,12 +49,16 @@ class _Stage(NamedTuple):
 
 def link(job: Job, choice: Choice, dtype: str, budget: float = math.inf) -> Linked:
     """The job's graph with the replacements in place, as a plain chain that holds on the box."""
-    best = _Stages(job, choice, _between_skips(job.graph), folded=True).linked(dtype)
+    best = None
     # Parts that keep their own carrying neurons, and then finer stages, cost more but round less.
-    for stages in (_between_skips, _by_depth):
-        if best.stored.max() > _BEARABLE_SHARE * budget:
-            safer = _Stages(job, choice, stages(job.graph), folded=False).linked(dtype)
-            best = safer if safer.stored.max() < best.stored.max() / 2 else best
+    for stages, folded in ((_between_skips, True), (_between_skips, False), (_by_depth, False)):
+        hopeless = _HOPELESS * budget if stages is _between_skips else math.inf
+        tried = _Stages(job, choice, stages(job.graph), folded).linked(dtype, hopeless)
+        if best is None or tried.stored.max() < best.stored.max() / 2:
+            best = tried
+        if best.stored.max() <= _BEARABLE_SHARE * budget:
+            break
+    assert best is not None
     return best
 
 
@@ -85,11 +92,11 @@ class _Stages:
             handed[np.argmax(stage == k) if k < stage_of[-1] else stage == k] = True
             self._handed.append(np.flatnonzero(handed))
 
-    def linked(self, dtype: str) -> Linked:
+    def linked(self, dtype: str, hopeless: float) -> Linked:
         job, choice = self._job, self._choice
         room, handed = 2 * choice.sensitivity.drift, np.unique(np.concatenate(self._handed))
         sizes = np.nan_to_num(job.ranges.magnitude[handed].max(axis=1), posinf=0)
-        room[handed] += min(_ROOM_ULPS * epsilon(dtype), _MOST_ROOM) * sizes
+        room[handed] += np.clip(_ROOM_ULPS * epsilon(dtype), _LEAST_ROOM, _MOST_ROOM) * sizes
         for _ in range(_ATTEMPTS):
             stages, strays = self._scheduled(room)
             chain, moves = _joined(stages, dtype)
@@ -100,6 +107,8 @@ class _Stages:
             moved = job.judge(choice.replacements, nudges, strays)
             if np.all(moved.sensitivity.drift <= room):
                 return Linked(chain, np.maximum(moved.bounds - choice.bounds, 0))
+            if moved.bounds.max() > hopeless:
+                break
             room = np.maximum(room, 4 * moved.sensitivity.drift)
         return Linked(chain, np.full(chain.outputs, np.inf))
 
@@ -110,13 +119,13 @@ class _Stages:
         for stage, units in enumerate(self._handed[:-1]):
             if stage:
                 partial = abs(job.graph.weight[units]) @ (self._made >= stage) > 0
-                so_far = _overall(stages[-1].ranges[-len(units) :])
-                sums = so_far.where(partial, _overall(job.ranges[units]))
+                so_far = overall(stages[-1].ranges[-len(units) :])
+                sums = so_far.where(partial, overall(job.ranges[units]))
                 box = tuple(map(Domain, sums.low - room[units], sums.high + room[units]))
             source = self._graph(stage, room, strays)
             chain = schedule(merge(fuse(source)), box)
             ranges = cell_ranges(chain, box)
-            apart = disagreement(chain, source, box, _overall(ranges))
+            apart = disagreement(chain, source, box, overall(ranges))
             stages.append(_Stage(chain, box, ranges, apart))
         return stages, strays
 
@@ -141,10 +150,6 @@ class _Stages:
             else:
                 blocks[k + 1] = builder.layer(sums(units), graph.activations[k])
         return builder.finish(sums(self._handed[stage + 1]))
-
-
-def _overall(ranges: Interval) -> Interval:
-    return Interval(ranges.low.min(axis=1), ranges.high.max(axis=1))
 
 
 def _inlined(builder: Builder, graph: Graph, inputs: Affine) -> Affine:

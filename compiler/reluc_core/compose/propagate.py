@@ -91,11 +91,11 @@ def changed_moves(
 def cell_ranges(graph: Graph, box: Box | None) -> Interval:
     """Each unit's sum on each cell of the box, as `[units, cells]`."""
     low, high = sum_ranges(graph, box)
-    overall = Interval(low[:, None], high[:, None])
+    whole = Interval(low[:, None], high[:, None])
     if box is None or not all(domain.finite for domain in box):
-        return overall
+        return whole
     cells = Cells.grid(box, min(_MOST_CELLS, _affordable(graph, graph.inputs + graph.outputs)))
-    return stacked(Relaxation(graph).sums(cells)).meet(overall)
+    return stacked(Relaxation(graph).sums(cells)).meet(whole)
 
 
 def sensitivity(

@@ -102,10 +102,13 @@ def _joint_bound(
 
     job = plan(expr, names, box, "float64")
     choice = job.roughly()
-    if (room := goal - float(choice.bounds[0])) < 0:
+    if choice.bounds[0] > goal:
+        return math.inf
+    chain, built = link(job, choice, "float64")
+    if (room := goal - float(choice.bounds[0] + built[0])) < 0:
         return math.inf
     work = WORK_A_SECOND * min(seconds / 2, _JOINT_SECONDS)
-    return goal - room + pair_distance(link(job, choice, "float64").chain, graph, box, room, work)
+    return goal - room + pair_distance(chain, graph, box, room, work)
 
 
 class _Queue:

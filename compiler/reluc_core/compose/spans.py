@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from reluc_core.arrays import Floats, epsilon
-from reluc_core.compose.cells import Cells
+from reluc_core.compose.cells import Cells, overall
 from reluc_core.compose.fitted import fittable
 from reluc_core.compose.inputs import no_value
 from reluc_core.compose.menu import naming
@@ -68,12 +68,12 @@ class Spans:
             loose |= ~enclose(body, {"x": values}).bounded
             if not 0 < 2 * loose.sum() <= _MOST_CELLS:
                 break
-            found = found.hull(_hull(values[~loose]))
+            found = found.hull(overall(values[~loose]))
             cells = cells[loose].halved(self._whole)
             values = self._sum(total, cells, {})
             seen = self._sum(total, Cells(cells.sides.middle, cells.sides.middle), {}).middle
             least, most = np.fmin.reduce(seen, initial=least), np.fmax.reduce(seen, initial=most)
-        return found.hull(_hull(values))
+        return found.hull(overall(values))
 
     def domain(self, part: Term) -> tuple[Domain, float]:
         """Where to fit a part, and how far its values can stray between there and its range.
@@ -144,10 +144,6 @@ class Spans:
 def _about(value: Fraction) -> Interval:
     nearest = float(value)
     return Interval.of(nearest) if nearest == value else Interval.around(nearest)
-
-
-def _hull(values: Interval) -> Interval:
-    return Interval(values.low.min(initial=np.inf), values.high.max(initial=-np.inf))
 
 
 def _monotone(function: np.ufunc, left: Interval, right: Interval) -> Interval:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reluc_core.arrays import Floats
+from reluc_core.compose.cells import overall
 from reluc_core.compose.fitted import FitMenu, Fitted, Ladder, fittable
 from reluc_core.compose.job import Choice, Job
 from reluc_core.compose.linking import link
@@ -37,8 +38,8 @@ class Replaced(NamedTuple):
 class Substituted:
     graph: Graph  # a plain chain, its weights rounded to the dtype
     unrounded: Graph
-    bounds: Floats  # for each output of `unrounded`, in exact arithmetic
-    stored: Floats  # what rounding the weights adds; infinite if the box leaves a sum unbounded
+    bounds: Floats  # for each output: what the fits add
+    stored: Floats  # what building and storing add; may be infinite if a sum is unbounded
     parts: tuple[Replaced, ...]
 
 
@@ -84,8 +85,7 @@ def _menus(graph: Graph, ranges: Interval, dtype: str) -> dict[int, FitMenu]:
     passed_on = outputs.indices[outputs.indptr[:-1][np.diff(outputs.indptr) == 1]]
     for k, activation in enumerate(graph.activations):
         if isinstance(activation, Expr):
-            sums = ranges[slice(*(graph.starts[k + 1 : k + 3] - graph.inputs))]
-            sums = Interval(sums.low.min(axis=1), sums.high.max(axis=1))
+            sums = overall(ranges[slice(*(graph.starts[k + 1 : k + 3] - graph.inputs))])
             domain = fittable(float(sums.low.min()), float(sums.high.max()))
             # What goes straight to an output, such as a probability, has to keep its range.
             constraints = Constraints(keep_range=k + 1 in graph.block_of[passed_on])
