@@ -24,9 +24,7 @@ ACKLEY = "20 + e - 20*exp(-0.2*sqrt((x^2 + y^2)/2)) - exp((cos(2*pi*x) + cos(2*p
 def compiled(case, formula, box, most=None, **options):
     neurons = reluc.compile(formula, box, **options).neurons
     time = seconds(lambda: reluc.compile(formula, box, **options), repeats=3)
-    goal, met = (
-        (f"<= {most} neurons, <= 2 s", neurons <= most and time <= 2) if most else ("", None)
-    )
+    goal, met = (f"≤ {most} neurons, ≤ 2 s", neurons <= most and time <= 2) if most else ("", None)
     return Row(case, f"{neurons} neurons, {duration(time)}", goal=goal, met=met)
 
 
@@ -45,7 +43,7 @@ def against_bumps():
         "x*y beside bumps",
         f"{ours.neurons} neurons, mean error {mine:.1e}",
         f"bumps: {bumps.neurons:,} neurons, mean error {theirs:.1e}",
-        ">= 100x fewer at equal mean error",
+        "≥ 100× fewer at equal mean error",
         bool(mine <= theirs and 100 * ours.neurons <= bumps.neurons),
     )
 
@@ -56,7 +54,7 @@ def commands():
         for formula in ("x*y", "sin(x)*cos(y)"):
             time, peak = process([*RELUC, "compile", formula, *box, "--tol", "1e-3", "-o", path])
             result = f"{duration(time)}, {peak:.0f} MB"
-            yield Row(f"reluc compile {formula}", result, goal="<= 2 s", met=time <= 2)
+            yield Row(f"reluc compile {formula}", result, goal="≤ 2 s", met=time <= 2)
             time, peak = process([*RELUC, "verify", path])
             yield Row("reluc verify of that file", f"{duration(time)}, {peak:.0f} MB")
 

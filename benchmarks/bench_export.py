@@ -62,8 +62,9 @@ def saved(net, path, form=None):
 
 def faster(case, ours, peer_name, theirs, goal=None):
     peer = f"{peer_name} {duration(theirs)}"
-    result = f"{duration(ours)}, {theirs / ours:.3g}x faster"
-    return Row(case, result, peer, f">= {goal}x" if goal else "", goal and theirs / ours >= goal)
+    ratio, word = (theirs / ours, "faster") if ours < theirs else (ours / theirs, "slower")
+    result = f"{duration(ours)}, {ratio:.3g}× {word}"
+    return Row(case, result, peer, f"≥ {goal}×" if goal else "", goal and theirs / ours >= goal)
 
 
 def elementwise_rows(folder):
@@ -72,13 +73,13 @@ def elementwise_rows(folder):
         theirs = in_onnxruntime(saved(obvious, folder / "obvious.onnx"))
         ours = in_onnxruntime(saved(gelu(pieces), folder / "f.onnx", "elementwise"))
         for count in (MANY, 1000, 1):
-            case = f"ONNX elementwise, {pieces} pieces, each of {count:,} inputs"
+            case = f"ONNX elementwise, {pieces} pieces, per input in a batch of {count:,}"
             times = each(ours, count), "one hidden layer", each(theirs, count)
             yield faster(case, *times, goal if count == MANY else None)
     path = saved(gelu(1024), folder / "f.onnx", "elementwise")
     idle, busy = (process([sys.executable, "-c", MEMORY, path, n])[1] for n in (1, MANY))
     case = "ONNX elementwise, 1,024 pieces, working memory on 1,000,000 inputs"
-    yield Row(case, f"{busy - idle:.0f} MB", goal="<= 100 MB", met=busy - idle <= 100)
+    yield Row(case, f"{busy - idle:.0f} MB", goal="≤ 100 MB", met=busy - idle <= 100)
 
 
 def native_gelu():
@@ -92,9 +93,9 @@ def table_rows(folder):
     for pieces, count in ((16, MANY), (256, MANY), (4096, MANY), (256, 1000), (256, 1)):
         table = in_onnxruntime(saved(gelu(pieces), folder / "f.onnx", "table"))
         ours, theirs = each(table, count), each(native, count)
-        goal = ("<= 6x", ours <= 6 * theirs) if count == MANY else ()
-        case = f"ONNX table, {pieces:,} pieces, each of {count:,} inputs"
-        result = f"{duration(ours)}, {ours / theirs:.3g}x its time"
+        goal = ("≤ 6×", ours <= 6 * theirs) if count == MANY else ()
+        case = f"ONNX table, {pieces:,} pieces, per input in a batch of {count:,}"
+        result = f"{duration(ours)}, {ours / theirs:.3g}× its time"
         yield Row(case, result, f"native Gelu {duration(theirs)}", *goal)
     crowded = reluc.compile("sqrt(abs(x))", (-8, 8), pieces=256)
     table = in_onnxruntime(saved(crowded, folder / "f.onnx", "table"))
@@ -108,7 +109,7 @@ def interp(pieces):
 def numpy_rows(folder):
     forward = runpy.run_path(saved(gelu(256), folder / "f.py", "table"))["forward"]
     for count in (MANY, 1000, 1):
-        case = f"NumPy table, 256 pieces, each of {count:,} inputs"
+        case = f"NumPy table, 256 pieces, per input in a batch of {count:,}"
         times = each(forward, count), "np.interp", each(interp(256), count)
         yield faster(case, *times, 2 if count == MANY else None)
 
@@ -130,7 +131,7 @@ def c_functions(net, folder, form):
 
 def c_rows(folder):
     table, erff = c_functions(gelu(256), folder, "table")
-    case = "C table, 256 pieces, gcc -O2, each of {:,} inputs"
+    case = "C table, 256 pieces, gcc -O2, per input in a batch of {:,}"
     yield faster(case.format(MANY), each(table), "np.interp", each(interp(256)), 10)
     yield faster(case.format(MANY), each(table), "GELU by erff", each(erff), 5)
     yield faster(case.format(1000), each(table, 1000), "GELU by erff", each(erff, 1000))

@@ -69,9 +69,9 @@ def against_the_paper(formula):
     theirs = seconds(lambda: algorithm_1(*CONVEX[formula], 10))
     return Row(
         f"fit {formula}, 10 pieces, with proof",
-        f"{duration(ours)} ({theirs / ours:.0f}x faster)",
+        f"{duration(ours)} ({theirs / ours:.0f}× faster)",
         f"Algorithm 1 in plain Python: {duration(theirs)}",
-        ">= 25x",
+        "≥ 25×",
         theirs >= 25 * ours,
     )
 
@@ -116,7 +116,7 @@ def scaling(case):
         yield Row(
             "fit " + case.format(count),
             f"{duration(elapsed)}, {megabytes:.0f} MB",
-            goal=f"<= {times * allowed} s",
+            goal=f"≤ {times * allowed} s",
             met=elapsed <= times * allowed,
         )
 
@@ -130,7 +130,7 @@ def refusal():
         raise AssertionError("two million pieces were not refused")
 
     elapsed = seconds(refused, repeats=3)
-    return Row("refuse GELU within 1e-13", duration(elapsed), goal="<= 1 s", met=elapsed <= 1)
+    return Row("refuse GELU within 1e-13", duration(elapsed), goal="≤ 1 s", met=elapsed <= 1)
 
 
 def rows():
@@ -138,7 +138,7 @@ def rows():
     compared, speedups = zip(*map(against_pwlf, AGAINST_PWLF), strict=True)
     yield from compared
     mean = math.prod(speedups) ** (1 / len(speedups))
-    yield Row("those five, geometric mean", f"{mean:.0f}x faster", "pwlf", ">= 200x", mean >= 200)
+    yield Row("those five, geometric mean", f"{mean:.0f}× faster", "pwlf", "≥ 200×", mean >= 200)
     for case in SCALING:
         yield from scaling(case)
     yield refusal()

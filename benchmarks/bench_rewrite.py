@@ -54,7 +54,7 @@ def minilm_rows(output):
     original, feeds = sample["download"]()
     elapsed, memory = process([*RELUC, "rewrite", original, "--tol", "1e-3", "-o", output])
     result = f"{duration(elapsed)}, {memory:.0f} MB"
-    yield Row("`reluc rewrite` on MiniLM (90 MB)", result, goal="<= 10 s", met=elapsed <= 10)
+    yield Row("`reluc rewrite` on MiniLM (90 MB)", result, goal="≤ 10 s", met=elapsed <= 10)
     erfs = [
         sum(node.op_type == "Erf" for node in onnx.load(path).graph.node)
         for path in (output, original)
@@ -62,7 +62,7 @@ def minilm_rows(output):
     yield Row("MiniLM: `Erf` nodes left", str(erfs[0]), f"before: {erfs[1]}", "0", erfs[0] == 0)
     cosine = sample["least_cosine"](original, output, feeds)
     case = "MiniLM: least cosine to the original's sentence embedding"
-    yield Row(case, f"{cosine:.6f}", goal=">= 0.9999", met=bool(cosine >= 0.9999))
+    yield Row(case, f"{cosine:.6f}", goal="≥ 0.9999", met=bool(cosine >= 0.9999))
 
     # The two take turns, so that a busy moment slows both.
     sessions = [session(path, threads=1) for path in (output, original)]
@@ -72,9 +72,9 @@ def minilm_rows(output):
         after, before = np.min([[seconds(run, 1) for run in runs] for _ in range(ROUNDS)], axis=0)
         yield Row(
             "MiniLM: inference on {} x {} tokens, one thread".format(*shape),
-            f"{duration(after)} ({after / before:.2f}x)",
+            f"{duration(after)} ({after / before:.2f}×)",
             f"original: {duration(before)}",
-            "<= 1.3x",
+            "≤ 1.3×",
             bool(after <= 1.3 * before),
         )
 
@@ -96,7 +96,7 @@ def scaling_rows(folder, output):
         elapsed = seconds(lambda path=path: reluc.rewrite(path, output), 2)
         rates.append(elapsed / nodes)
         result = f"{duration(elapsed)} ({duration(rates[-1])} a node)"
-        goal = ("<= 1.5x the last time a node", rates[-1] <= 1.5 * rates[-2]) if rates[1:] else ()
+        goal = ("≤ 1.5× the last time a node", rates[-1] <= 1.5 * rates[-2]) if rates[1:] else ()
         yield Row(f"`rewrite` of {nodes:,} nodes", result, "", *goal)
 
 

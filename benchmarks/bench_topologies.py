@@ -50,9 +50,9 @@ def equal_neurons():
             shallow = reluc.approximate(target, domain, pieces=neurons + 1).lower_bound
             yield Row(
                 f"error from {neurons} neurons, {name}",
-                f"{error:.2e} ({shallow / error:.0f}x lower)",
+                f"{error:.2e} ({shallow / error:.0f}× lower)",
                 f"the best hidden layer: {shallow:.2e}",
-                f"≥ {goal}x lower",
+                f"≥ {goal}× lower",
                 shallow >= goal * error,
             )
 
@@ -88,9 +88,9 @@ def running(folder):
         other = timed(**options)
         yield Row(
             "onnxruntime, 256 pieces of exp, 100,000 inputs",
-            f"{duration(default)} ({other / default:.1f}x faster)",
+            f"{duration(default)} ({other / default:.1f}× faster)",
             f"{peer}: {duration(other)}",
-            f"≥ {goal}x faster",
+            f"≥ {goal}× faster",
             other >= goal * default,
         )
 

@@ -89,27 +89,27 @@ def against_peers(folder):
 
     ours = seconds(prove, repeats=30)
     case = "verify 1-64-64-1 within 0.01 of its compressed copy"
-    yield Row(case, duration(ours), goal="<= 50 ms", met=ours <= 0.05)
+    yield Row(case, duration(ours), goal="≤ 50 ms", met=ours <= 0.05)
     for name, peer in (("Marabou", marabou), ("OMLT with HiGHS", milp)):
         start = time.perf_counter()
         finished = peer(folder / "difference.onnx", 0.01)
         theirs = time.perf_counter() - start
-        ratio = f"{'' if finished else 'over '}{theirs / ours:,.0f}x faster"
+        ratio = f"{'' if finished else 'over '}{theirs / ours:,.0f}× faster"
         took = f"{name}: {duration(theirs)}{'' if finished else ', unfinished'}"
-        yield Row(case, ratio, took, ">= 100x", theirs >= 100 * ours)
+        yield Row(case, ratio, took, "≥ 100×", theirs >= 100 * ours)
 
 
 def verifying(folder):
     formula = "sin(3*x)*exp(-x^2/4)"
     took = seconds(lambda: reluc.verify(TRAINED, formula, DOMAIN))
     yield Row(
-        "verify 1-64-64-1 against a formula", duration(took), goal="<= 50 ms", met=took <= 0.05
+        "verify 1-64-64-1 against a formula", duration(took), goal="≤ 50 ms", met=took <= 0.05
     )
 
     wide = folder / "wide.onnx"
     random_network((1, 512, 512, 512, 1), DOMAIN).save(wide)
     took = seconds(lambda: reluc.verify(wide, formula, DOMAIN), repeats=3)
-    yield Row("verify 1-512-512-512-1", duration(took), goal="<= 2 s", met=took <= 2)
+    yield Row("verify 1-512-512-512-1", duration(took), goal="≤ 2 s", met=took <= 2)
     for case, path in (("1-64-64-1", TRAINED), ("1-512-512-512-1", wide)):
         took, peak = process([*RELUC, "verify", path, "--against", formula, "--domain", *DOMAIN])
         yield Row(f"`reluc verify`, {case}", f"{duration(took)}, {peak:.0f} MB")
@@ -125,7 +125,7 @@ def compressing(folder):
     took = seconds(lambda: reluc.compress(TRAINED, DOMAIN, tol=0.01))
     neurons = reluc.compress(TRAINED, DOMAIN, tol=0.01).neurons
     case = "compress 1-64-64-1 within 0.01"
-    yield Row(case, f"{neurons} neurons in {duration(took)}", goal="<= 20", met=neurons <= 20)
+    yield Row(case, f"{neurons} neurons in {duration(took)}", goal="≤ 20", met=neurons <= 20)
     words = ["compress", TRAINED, "--domain", *DOMAIN, "--tol", 0.01, "-o", folder / "c.onnx"]
     took, peak = process([*RELUC, *words])
     yield Row("`reluc compress`, the same", f"{duration(took)}, {peak:.0f} MB")

@@ -14,7 +14,7 @@ AREAS = sorted(file.stem[6:] for file in Path(__file__).parent.glob("bench_*.py"
 
 
 def print_table(area):
-    print(f"\n## {area}\n\n| Case | reluc | Peer | Goal |\n|---|---|---|---|", flush=True)
+    print(f"\n## {area.capitalize()}\n\n| Case | reluc | Peer | Goal |\n|---|---|---|---|")
     row: harness.Row
     for row in import_module(f"bench_{area}").rows():
         verdict = "" if row.met is None else ": met" if row.met else ": **missed**"

@@ -21,6 +21,8 @@ from reluc_core.targets.values import evaluate_expr
 # Twice what `compress` spends on a joint bound, so that whatever it proved is proved again.
 _JOINT_SECONDS = 4
 _CLOSING_SECONDS, _COMPOSING_SECONDS = 0.5, 1
+# Linear bounds loosen with each layer; past this depth the search seldom closes in time.
+_DEEPEST_SEARCHED = 6
 # With no tolerance, a bound this small ends the search.
 _NEGLIGIBLE = 1e-9
 # Intervals round outwards, so they cannot show that the argument of sqrt(1 - x^2) stops at zero.
@@ -70,9 +72,10 @@ class BoxSearch:
     def recomposed(self, net: Compiled, other: Expr | Graph) -> float:
         """The compiler's own proof run again, if it gives these very weights; else infinite.
 
-        Cells multiply with each input, and that proof does not.
+        Cells multiply with each input and layer, and that proof does not.
         """
-        if isinstance(other, Graph) or len(self.box) <= 2 or self._seconds < _COMPOSING_SECONDS:
+        searchable = len(self.box) <= 2 and net.graph.depth <= _DEEPEST_SEARCHED
+        if isinstance(other, Graph) or searchable or self._seconds < _COMPOSING_SECONDS:
             return math.inf
         from reluc_core.compose.formula import reproved
 

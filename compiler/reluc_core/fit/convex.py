@@ -21,7 +21,9 @@ from reluc_core.proof.curvature import Curvature
 from reluc_core.proof.interval import EPSILON, Interval
 from reluc_core.targets.enclosed import Enclosed
 
-_PILOT_POINTS = 513
+# Curvature that is out of all proportion is at an end, as in sqrt; so sample densely there.
+_EASED = np.sin(np.linspace(0, np.pi / 2, 513)) ** 2
+_PILOT_SHARES = _EASED * _EASED * (3 - 2 * _EASED)
 _MOST_ROUNDS = 60
 # Rounds that may gain next to nothing before a kink is taken to be the cause.
 _PATIENCE = 6
@@ -193,9 +195,7 @@ class Convex:
 
     @cached_property
     def _pilot(self) -> tuple[Floats, Floats]:
-        # Curvature that is out of all proportion is at an end, as in sqrt; so sample densely there.
-        shares = np.sin(np.linspace(0, np.pi / 2, _PILOT_POINTS)) ** 2
-        x = np.unique(np.interp(shares * shares * (3 - 2 * shares), (0, 1), self.domain))
+        x = np.unique(np.interp(_PILOT_SHARES, (0, 1), self.domain))
         return x, self.target(x)
 
     @cached_property

@@ -149,17 +149,21 @@ def _plain_values(
 ) -> tuple[Floats, Floats] | None:
     """NumPy reads a body of nothing but plain numbers ten times faster; None for any other."""
     seen = [cell.strip() for row in layout.sample for cell in row]
-    if "." in layout.doubtful_marks and not (decimal or decimal_mark(seen)):
+    mark = decimal or decimal_mark(seen)
+    if "." in layout.doubtful_marks and not mark:
         return None
+    body = lines[layout.first_line - 1 :]
+    if mark == ",":
+        if layout.delimiter == "," or "." in (text := "\n".join(body)):
+            return None
+        body = text.replace(",", ".").split("\n")
     try:
         delimiter = layout.delimiter.strip(" ") or None
-        body = lines[layout.first_line - 1 :]
         table = np.loadtxt(body, delimiter=delimiter, comments=None, quotechar='"', ndmin=2)
     except ValueError:
         return None
     fits = max(x, y) < table.shape[1] <= (len(layout.header) or table.shape[1])
-    plain = fits and decimal != "," and np.isfinite(table[:, [x, y]]).all()
-    return (table[:, x], table[:, y]) if plain else None
+    return (table[:, x], table[:, y]) if fits and np.isfinite(table[:, [x, y]]).all() else None
 
 
 def _values(

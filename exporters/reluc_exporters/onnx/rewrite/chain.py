@@ -57,22 +57,23 @@ def build_chain(
         else:
             room = room_for(output_tol, spent)
             made = substitute(traced.graph, box, output_tol=room, dtype=dtype)
-        holds, proved = box, made.bounds + made.stored
+        holds, proved, unproved = box, made.bounds + made.stored, before
         if not np.isfinite(made.stored).all():
             # A rounded weight on an unbounded value is an unbounded error, however small its share.
             holds = tuple(map(_bounded, box or (WHOLE_LINE,) * made.graph.inputs))
-            proved = made.bounds + storage_moves(made.unrounded, holds, dtype)
+            # This leaves out the float64 arithmetic that built the weights, so it is no proof.
+            proved, unproved = made.bounds, before + storage_moves(made.unrounded, holds, dtype)
         x = probes(made.graph, box, dtype)
         own = measure_rounding(made.graph, x, dtype).max(axis=0)
-        if output_tol is None or (proved + before + own).max() <= output_tol:
+        if output_tol is None or (proved + unproved + own).max() <= output_tol:
             break
-        spent = ROOM * np.maximum(spent, before + own + np.maximum(proved - room, 0))
+        spent = ROOM * np.maximum(spent, unproved + own + np.maximum(proved - room, 0))
     y = evaluate(made.graph, x)
     by_layer = {part.layer: part for part in made.parts}
     return Chain(
         graph=made.graph,
         trial=Trial(x, y, y - own, y + own, np.ones(len(x), bool)),
-        bounds=by_output(dense, made.graph, proved, before + own),
+        bounds=by_output(dense, made.graph, proved, unproved + own),
         box=holds,
         parts={name: by_layer[k] for name, k in traced.layers.items() if k in by_layer},
     )
