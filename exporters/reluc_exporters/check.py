@@ -7,7 +7,7 @@ import numpy as np
 
 from reluc_core.arrays import AnyArray, Floats, Mask, epsilon, largest, rounded
 from reluc_core.compiled import Claim, Compiled
-from reluc_core.domain import WHOLE_LINE, Domain
+from reluc_core.domain import WHOLE_LINE
 from reluc_core.errors import CheckFailed
 from reluc_core.fit.result import Fit
 from reluc_core.proof.probes import box_probes, line_probes
@@ -121,11 +121,7 @@ def _outside_allowance(net: Compiled, fit: Fit, claim: Claim, x: Floats) -> Floa
     if net.stable or not len(x):
         allowed += tail_rate(net.dtype) * (np.abs(shape(x)) + np.abs(shape(x) - fit.values[end]))
         return allowed
-    from reluc_core.compose.propagate import storage_moves
-
-    box = (Domain(min(x.min(), fit.knots[0]), max(x.max(), fit.knots[-1])),)
-    running = float(measure_rounding(net.graph, x[:, None], net.dtype).max())
-    return allowed + running + storage_moves(net.graph, box, net.dtype)
+    return allowed + float(measure_rounding(net.graph, x[:, None], net.dtype).max())
 
 
 def _walls(fit: Fit, dtype: str, x: Floats, on_tail: Floats) -> tuple[Floats, Floats]:

@@ -65,6 +65,7 @@ def test_sweep_writes_its_rows(tmp_path, capsys):
         ("exp(x) --domain 0 1 --pieces 2 -o net.txt", ".txt"),
         ("exp(x) --domain 0 1 --pieces 2 -o absent/net.py", "absent"),
         ("exp(x) --domain 0 1 --pieces 2 --plot net.doc", ".png"),
+        ("exp(x) --domain 0 1 --pieces 100000 --no-optimize", "2 GB"),
         ("exp(x) --domain 0 1 --tol 1e-12", "float64"),
         ("exp(x) --domain -inf inf --tol 0.1", "asymptote"),
         ("expp(x) --domain 0 1 --pieces 2", "exp"),

@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import ExitStack
+from typing import Any
 
 from reluc.cli.common import Outcome, domain_from
 from reluc.cli.options import add_outputs, add_target, target_from
@@ -55,7 +56,9 @@ def run(args: argparse.Namespace) -> Outcome:
     if args.plot:
         plots.check_plot(args.plot)
     options = {name: getattr(args, name) for name in _PASSED_ON}
-    net = compile(target_from(args), domain_from(args.domain), **options)
+    target, domain = target_from(args), domain_from(args.domain)
+    _refuse_oversized(args, target, domain)
+    net = compile(target, domain, **options)
     # The picture appears only if the other files do.
     with ExitStack() as together:
         if args.plot:
@@ -67,3 +70,25 @@ def run(args: argparse.Namespace) -> Outcome:
     if args.plot:
         rows.append(("drew", args.plot))
     return Outcome(report.aligned(rows), report.network_data(net, files))
+
+
+def _refuse_oversized(args: argparse.Namespace, target: Any, domain: Any) -> None:
+    """The paper's fixed-depth network is the one whose file grows as the square of its pieces.
+
+    It is quick to fit and slow to bound, so its size is checked in between.
+    """
+    papers = not args.optimize and args.topology in ("auto", "fixed-depth") and not args.width
+    dense = args.form != "table" and any(path.lower().endswith(".onnx") for path in args.output)
+    if (
+        papers
+        and dense
+        and not isinstance(domain, dict)
+        and (args.pieces is None) != (args.tol is None)
+    ):
+        from reluc.compiling import approximate
+        from reluc_core.arrays import read_dtype
+        from reluc_core.topologies.paper import fixed_depth
+        from reluc_exporters.onnx.layers import require_room
+
+        fit = approximate(target, domain, pieces=args.pieces, tol=args.tol, relative=args.relative)
+        require_room(fixed_depth(fit.polyline()), read_dtype(args.dtype))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from reluc.arguments import read_tol
+from reluc.report import bound_text
 from reluc.verifying.comparing import Comparison, compare
 from reluc.verifying.gaps import Gap
 from reluc.verifying.question import Question, pose
@@ -144,7 +145,9 @@ def _unrefuted(question: Question, gap: Gap, doubtful: bool) -> tuple[Status, st
 
 
 def _tol(question: Question) -> str:
-    return f"the {'claimed bound' if question.claimed else 'tolerance'} {question.tol:.5g}"
+    if question.claimed:
+        return f"the claimed bound {bound_text(question.tol or 0)}"
+    return f"the tolerance {question.tol:.5g}"
 
 
 def _point(x: tuple[float, ...]) -> Point:

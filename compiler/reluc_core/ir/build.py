@@ -44,7 +44,7 @@ class Affine:
             return Affine(self.columns, self._repeated(len(bias)).weight, bias)
         size = max(len(self), len(other))
         left, right = self._repeated(size), other._repeated(size)
-        columns = np.union1d(self.columns, other.columns)
+        columns = _all_columns([self, other])
         return Affine(columns, left._over(columns) + right._over(columns), left.bias + right.bias)
 
     def __mul__(self, factor: ArrayLike) -> "Affine":
@@ -73,9 +73,15 @@ class Affine:
         return sparse.csr_array(parts, shape=(len(self), len(columns)))
 
 
+def _all_columns(parts: Sequence[Affine]) -> Indices:
+    # A stable sort merges rising runs in linear time, many times faster than `np.unique` hashes.
+    columns = np.sort(np.concatenate([part.columns for part in parts]), kind="stable")
+    return columns[np.diff(columns, prepend=-1) > 0]
+
+
 def stack(parts: Sequence[Affine]) -> Affine:
     """The vectors, one after another."""
-    columns = np.unique(np.concatenate([part.columns for part in parts]))
+    columns = _all_columns(parts)
     weight = sparse.vstack([part._over(columns) for part in parts], format="csr")
     return Affine(columns, weight, np.concatenate([part.bias for part in parts]))
 

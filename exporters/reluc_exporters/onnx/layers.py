@@ -14,16 +14,21 @@ _BYTES_A_LAYER = 400
 _BYTES_OF_RECORD = 80 * MAX_PIECES
 
 
+def require_room(graph: Graph, dtype: str) -> None:
+    """Refuse a graph whose dense layers would not fit in an ONNX file."""
+    size = dense_size(graph) * np.dtype(dtype).itemsize + _BYTES_A_LAYER * len(graph.sizes)
+    if size + _BYTES_OF_RECORD > MAX_ONNX_BYTES:
+        raise RelucError(
+            f"the dense layers would take {size / 2**30:,.1f} GB, but an ONNX file holds "
+            f"2 GB; {smaller_way(graph)}"
+        )
+
+
 class DenseLayers:
     """The layers on `[N, inputs]`, or on `[inputs, N]` if transposed. Calls share the weights."""
 
     def __init__(self, nodes: Nodes, graph: Graph, dtype: str, *, transposed: bool) -> None:
-        size = dense_size(graph) * np.dtype(dtype).itemsize + _BYTES_A_LAYER * len(graph.sizes)
-        if size + _BYTES_OF_RECORD > MAX_ONNX_BYTES:
-            raise RelucError(
-                f"the dense layers would take {size / 2**30:,.1f} GB, but an ONNX file holds "
-                f"2 GB; {smaller_way(graph)}"
-            )
+        require_room(graph, dtype)
         self._nodes, self._graph, self._dtype, self._transposed = nodes, graph, dtype, transposed
         self._constants = []
         for layer in graph.layers:
