@@ -83,6 +83,7 @@ def _against_fit(net: Compiled, fit: Fit, claim: Claim) -> Trial:
         on_tail = tail_allowance(shape, fit.domain, net.dtype, x)
         allowed = _budget(fit, claim, expected) + on_tail
         allowed[~inside] = _outside_allowance(net, fit, claim, x[~inside])
+        allowed[~inside & (np.abs(expected) + allowed > largest(net.dtype))] = np.inf
         allowed[np.isinf(expected)] = 0.0
         low, high = expected - allowed, expected + allowed
     floor, ceiling = _walls(fit, net.dtype, x[inside], on_tail[inside])
@@ -121,7 +122,10 @@ def _outside_allowance(net: Compiled, fit: Fit, claim: Claim, x: Floats) -> Floa
     if net.stable or not len(x):
         allowed += tail_rate(net.dtype) * (np.abs(shape(x)) + np.abs(shape(x) - fit.values[end]))
         return allowed
-    return allowed + float(measure_rounding(net.graph, x[:, None], net.dtype).max())
+    # Hinges that should cancel leave a slope: each is off by an ulp of the slopes beside it.
+    tilt = 2 * epsilon(net.dtype) * np.abs(shape.slopes).sum()
+    running = float(measure_rounding(net.graph, x[:, None], net.dtype).max())
+    return np.asarray(allowed + running + tilt * np.abs(x - fit.knots[end]))
 
 
 def _walls(fit: Fit, dtype: str, x: Floats, on_tail: Floats) -> tuple[Floats, Floats]:

@@ -76,6 +76,12 @@ def test_a_steep_logarithm_keeps_its_fewest_pieces_in_float32(tmp_path):
     assert np.abs(y - np.log(x)).max() <= net.error <= 0.01
 
 
+def test_one_hidden_layer_may_drift_outside_a_steep_domain(tmp_path):
+    net = reluc.compile("ln(x)", (0.001, 2981), pieces=7, topology="shallow")
+    x, y = exported(net, np.geomspace(0.001, 2981, 10_001), tmp_path)
+    assert np.abs(y - np.log(x)).max() <= net.error
+
+
 def test_the_end_values_hold_far_outside(tmp_path):
     net = reluc.compile("sigmoid", (-8, 8), pieces=7)
     _, y = exported(net, [-1e30, 100, 1e30], tmp_path)

@@ -79,6 +79,13 @@ def check_request(seed, folder):
     return True
 
 
+@pytest.mark.parametrize(
+    "seed", [30645, 30728], ids=["exact pieces with a side", "overflow outside"]
+)
+def test_requests_that_once_went_wrong(tmp_path, seed):
+    assert check_request(seed, tmp_path)
+
+
 @pytest.mark.parametrize("first", range(0, 120, 30))
 def test_a_file_keeps_its_bound_or_the_request_is_refused(tmp_path, first):
     assert sum(check_request(seed, tmp_path) for seed in range(first, first + 30)) >= 10

@@ -18,11 +18,10 @@ _OVERSHOOTS = (1.1, 1.25, 1.5, 2, 4, 16, 256)
 
 def seal(graph: Graph, fit: Fit, dtype: str) -> Sealed:
     sealed = measure_stray(graph, fit.polyline(), fit, dtype)
-    if sealed.exact and fit.error == 0:
-        return sealed
     if fit.constraints.side:
         return _keep_side(graph, sealed, fit, dtype)
-    return _keep_range(graph, sealed, fit, dtype) if fit.kept_range else sealed
+    exact = sealed.exact and fit.error == 0
+    return _keep_range(graph, sealed, fit, dtype) if fit.kept_range and not exact else sealed
 
 
 def _keep_side(graph: Graph, sealed: Sealed, fit: Fit, dtype: str) -> Sealed:
