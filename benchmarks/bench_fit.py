@@ -65,7 +65,8 @@ def algorithm_1(f, inverse_slope, pieces, step=1e-5):
 
 
 def against_the_paper(formula):
-    ours = seconds(lambda: reluc.approximate(formula, (0, 1), pieces=10), repeats=50)
+    # So many repeats that both are watched for about as long.
+    ours = seconds(lambda: reluc.approximate(formula, (0, 1), pieces=10), repeats=200)
     theirs = seconds(lambda: algorithm_1(*CONVEX[formula], 10))
     return Row(
         f"fit {formula}, 10 pieces, with proof",

@@ -82,6 +82,13 @@ def test_one_hidden_layer_may_drift_outside_a_steep_domain(tmp_path):
     assert np.abs(y - np.log(x)).max() <= net.error
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("side", ["above", "below"])
+def test_a_relu_is_on_both_sides_of_itself(side, dtype):
+    net = reluc.compile("relu", tol=1e-3, side=side, keep_range=True, dtype=dtype)
+    assert net.neurons == 1 and np.array_equal(net(WHOLE_LINE), np.maximum(WHOLE_LINE, 0))
+
+
 def test_the_end_values_hold_far_outside(tmp_path):
     net = reluc.compile("sigmoid", (-8, 8), pieces=7)
     _, y = exported(net, [-1e30, 100, 1e30], tmp_path)

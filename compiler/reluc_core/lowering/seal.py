@@ -18,10 +18,13 @@ _OVERSHOOTS = (1.1, 1.25, 1.5, 2, 4, 16, 256)
 
 def seal(graph: Graph, fit: Fit, dtype: str) -> Sealed:
     sealed = measure_stray(graph, fit.polyline(), fit, dtype)
+    # Measured in float64, a result that is rounded just once looks exact; it may still cross f.
+    unseen = fit.constraints.side and dtype == "float64" and sealed.rounding > 0
+    if sealed.exact and fit.error == 0 and not unseen:
+        return sealed
     if fit.constraints.side:
         return _keep_side(graph, sealed, fit, dtype)
-    exact = sealed.exact and fit.error == 0
-    return _keep_range(graph, sealed, fit, dtype) if fit.kept_range and not exact else sealed
+    return _keep_range(graph, sealed, fit, dtype) if fit.kept_range else sealed
 
 
 def _keep_side(graph: Graph, sealed: Sealed, fit: Fit, dtype: str) -> Sealed:
