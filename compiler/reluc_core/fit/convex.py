@@ -124,7 +124,7 @@ class Convex:
 
     def _levelled(self, knots: Floats) -> Chords:
         """Move the knots until the depths are equal, or come no nearer."""
-        chords, slopes = self._chords_between(knots, np.full(len(knots) - 1, 0.5))
+        chords, slopes = self._chords_between(knots, None)
         narrowest, idle = math.inf, 0
         for _ in range(_MOST_ROUNDS):
             deepest = chords.depths.max()
@@ -140,9 +140,11 @@ class Convex:
             chords, slopes = self._chords_between(knots, chords.shares)
         return chords
 
-    def _chords_between(self, knots: Floats, shares: Floats) -> tuple[Chords, Floats]:
+    def _chords_between(self, knots: Floats, shares: Floats | None) -> tuple[Chords, Floats]:
         """The chords, and f' at the knots."""
         y, slopes, _ = self._derivatives(knots)
+        if shares is None:
+            shares = _deepest_of_cubics((y[1:] - y[:-1]) / (knots[1:] - knots[:-1]), slopes)
         return self.chords(knots[:-1], knots[1:], y[:-1], y[1:], shares), slopes
 
     def values(self, x: Floats) -> Floats:
@@ -152,18 +154,19 @@ class Convex:
         """The chords, all moved by one amount, with proved bounds."""
         sign, side = self._sign, self.rules.side
         knots = np.append(chords.left, chords.right[-1])
-        values, deepest = self.values(knots), chords.left + chords.shares * np.diff(knots)
+        values = self.values(knots)
+        deepest = chords.left + chords.shares * (chords.right - chords.left)
         jet = self.target.jet(Interval.of(deepest))
         widths = Interval.of(knots[1:]) - knots[:-1]
         slopes = (Interval.of(values[1:]) - values[:-1]) / widths
-        depths = slopes * (Interval.of(deepest) - knots[:-1]) + values[:-1] - jet.value * sign
-        # Chord less f is concave: least at a knot, and nowhere above its tangent.
-        at_knots = values - self.target.enclose_points(knots) * sign
-        tilts = (slopes - jet.first * sign) * widths
-        least = float(at_knots.low.min())
-        most = float((depths.high + np.maximum(-tilts.low, tilts.high)).max()) + 2 * np.max(
-            jet.blur
+        depths = (
+            slopes * (Interval.of(deepest) - knots[:-1]) + values[:-1] - self._turned(jet.value)
         )
+        # Chord less f is concave: least at a knot, and nowhere above its tangent.
+        at_knots = values - self._turned(self.target.enclose_points(knots))
+        tilts = (slopes - self._turned(jet.first)) * widths
+        least = float(at_knots.low.min())
+        most = float((depths.high + tilts.magnitude + 2 * np.max(jet.blur)).max())
         blur = EPSILON * (float(np.abs(values).max()) + 2 * (most - least))
         if side is None:
             drop = (least + most) / 2
@@ -188,6 +191,9 @@ class Convex:
     @property
     def _sign(self) -> float:
         return float(self.curvature.sign or 1)
+
+    def _turned(self, bounds: Interval) -> Interval:
+        return bounds if self._sign > 0 else -bounds
 
     def _derivatives(self, x: Floats) -> tuple[Floats, Floats, Floats]:
         value, first, second = self.target.derivatives(x)
@@ -219,6 +225,13 @@ class Convex:
         return _divided(self._pilot[0], self._demand, pieces)
 
 
+def _deepest_of_cubics(chords: Floats, slopes: Floats) -> Floats:
+    """How far along each chord the cubic with f's slopes at its ends is deepest; else halfway."""
+    ratio = (slopes[1:] - chords) / (chords - slopes[:-1])
+    shares = 1 / (2 - ratio + np.sqrt(1 - ratio + ratio * ratio))
+    return np.where((ratio > 0) & (shares > 0) & (shares < 1), shares, 0.5)
+
+
 def _divided(x: Floats, running: Floats, pieces: int) -> Floats:
     """Knots from x[0] to x[-1] that divide a running sum equally."""
     knots = np.interp(np.linspace(0, running[-1], pieces + 1), running, x)
@@ -230,8 +243,8 @@ def _moved(knots: Floats, slopes: Floats, chords: Chords) -> Floats:
     """Knots whose depths are nearer equal. √depth is about proportional to a piece's width."""
     roots = np.sqrt(chords.depths)
     if chords.depths.max() < _NEAR_EQUAL * chords.depths.min():
-        steps, widths = _newton_steps(slopes, chords, roots), np.diff(knots)
-        growth = np.diff(steps) / widths
+        steps, widths = _newton_steps(slopes, chords, roots), chords.right - chords.left
+        growth = (steps[1:] - steps[:-1]) / widths
         if np.abs(growth).max() < 0.1:
             return knots + steps
         # Long steps are taken in the logarithm of each width, which cannot reorder the knots.
@@ -253,6 +266,6 @@ def _newton_steps(slopes: Floats, chords: Chords, roots: Floats) -> Floats:
     )
     carried = np.cumprod(left / right)
     weights = 1 / (right * carried)
-    excess = roots - roots.mean()
+    excess = roots - roots.sum() / len(roots)
     steps = carried * np.cumsum(weights * (weights @ excess / weights.sum() - excess))
     return np.concatenate([[0], steps[:-1], [0]])

@@ -49,7 +49,7 @@ class Formula(Enclosed):
         return WHOLE_LINE if asymptote(self, -1) and asymptote(self, 1) else None
 
     def __call__(self, x: Floats) -> Floats:
-        points = np.asarray(x, dtype=np.float64).ravel()
+        points = (given := np.asarray(x, dtype=np.float64)).ravel()
         try:
             with np.errstate(all="raise", under="ignore"):
                 y = filled(float_program(expanded(self.expr)).run({"x": points})[0], [points])
@@ -58,9 +58,9 @@ class Formula(Enclosed):
             y, doubtful = evaluate_expr(self.expr, {"x": points}), np.ones(len(points), bool)
         if doubtful.any():
             self._correct(points, y, np.flatnonzero(doubtful & np.isfinite(points)))
-        for patch, inside in self._mender.covering(Interval.of(points)):
+        for patch, inside in self._mender.covering(points):
             y[inside] = evaluate_expr(patch.expr, {"x": points[inside]})
-        return y.reshape(np.shape(x))
+        return y.reshape(given.shape)
 
     def _correct(self, x: Floats, y: Floats, doubtful: Indices) -> None:
         """Where overflow or cancellation has spoilt a value in `y`, patch it or put it right."""
@@ -103,7 +103,7 @@ class Formula(Enclosed):
         with np.errstate(all="ignore"):
             slopes = float_program(*with_derivatives(self.expr)[1:]).run({"x": x})
             value, first, second = self(x), filled(slopes[0], [x]), filled(slopes[1], [x]).copy()
-            for patch, inside in self._mender.covering(Interval.of(x)):
+            for patch, inside in self._mender.covering(x):
                 program = float_program(*with_derivatives(patch.expr)[1:])
                 first[inside], second[inside] = program.run({"x": x[inside]})
         return value, first, second

@@ -31,10 +31,10 @@ class Mender:
         ends = np.unique([patch.stretch for patch in self._patches])
         return np.extract(np.isfinite(ends), ends)
 
-    def covering(self, cells: Interval) -> Iterator[tuple[Patch, Indices]]:
-        """Each patch that holds some of the cells, with their indices."""
+    def covering(self, cells: Interval | Floats) -> Iterator[tuple[Patch, Indices]]:
+        """Each patch that holds some of the cells or points, with their indices."""
         for patch in self._patches:
-            low, high = patch.stretch
+            (low, high), cells = patch.stretch, Interval.of(cells)
             if len(inside := np.flatnonzero((cells.low >= low) & (cells.high <= high))):
                 yield patch, inside
 

@@ -63,5 +63,5 @@ def filled(values: ArrayLike, inputs: Sequence[Floats]) -> Floats:
     """A result as an array of its own, in the shape of the inputs, which a constant lacks."""
     shape = inputs[0].shape if len(inputs) == 1 else np.broadcast_shapes(*(x.shape for x in inputs))
     if isinstance(values, np.ndarray) and values.shape == shape:
-        return values.copy() if any(values is x for x in inputs) else values
+        return values.copy() if id(values) in map(id, inputs) else values
     return np.full(shape, values)
