@@ -1,4 +1,4 @@
-"""Sizes past which reluc refuses at once. `docs/limits.md` lists them for users."""
+"""Sizes past which reluc refuses at once. `docs/reference.md` lists them for users."""
 
 MAX_PIECES = 10**6
 MAX_FORMULA_LENGTH = 10_000
