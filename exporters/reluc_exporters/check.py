@@ -30,6 +30,7 @@ class Trial:
     low: Floats
     high: Floats
     reported: Mask  # [N]: in the domain, and not on a sloped tail, where rounding grows with x
+    relative: bool = False  # whether deviations are reported as shares of what is expected
 
 
 def trial_of(net: Compiled) -> Trial:
@@ -56,7 +57,11 @@ def judge(trial: Trial, forward: Forward, dtype: str, label: str) -> float:
         )
     if not np.isnan(of_nan).all():
         raise CheckFailed(f"{label} turns NaN into {of_nan[0]}, so nothing was written")
-    return float(np.abs(y[trial.reported] - trial.expected[trial.reported]).max(initial=0.0))
+    expected = trial.expected[trial.reported]
+    deviations = np.abs(y[trial.reported] - expected)
+    if trial.relative:
+        np.divide(deviations, np.abs(expected), out=deviations, where=expected != 0)
+    return float(deviations.max(initial=0.0))
 
 
 def _against_graph(net: Compiled) -> Trial:
@@ -89,7 +94,9 @@ def _against_fit(net: Compiled, fit: Fit, claim: Claim) -> Trial:
     floor, ceiling = _walls(fit, net.dtype, x[inside], on_tail[inside])
     low[inside], high[inside] = np.maximum(low[inside], floor), np.minimum(high[inside], ceiling)
     reported = inside & (on_tail == 0)
-    return Trial(x[:, None], expected[:, None], low[:, None], high[:, None], reported)
+    return Trial(
+        x[:, None], expected[:, None], low[:, None], high[:, None], reported, claim.relative
+    )
 
 
 def _budget(fit: Fit, claim: Claim, values: Floats) -> Floats:

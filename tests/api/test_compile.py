@@ -89,6 +89,11 @@ def test_a_relu_is_on_both_sides_of_itself(side, dtype):
     assert net.neurons == 1 and np.array_equal(net(WHOLE_LINE), np.maximum(WHOLE_LINE, 0))
 
 
+def test_a_relative_bound_reports_a_relative_deviation(tmp_path):
+    net = reluc.compile("exp(x)", (0, 30), tol=1e-2, relative=True)
+    assert 0 < net.save(tmp_path / "net.onnx").deviation <= net.error - net.fit.error
+
+
 def test_the_end_values_hold_far_outside(tmp_path):
     net = reluc.compile("sigmoid", (-8, 8), pieces=7)
     _, y = exported(net, [-1e30, 100, 1e30], tmp_path)

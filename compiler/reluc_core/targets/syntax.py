@@ -34,7 +34,9 @@ _LOOKALIKES = {
 _NUMBER = r"(?<![\w.])(?>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
 _MISSING_TIMES = re.compile(rf"({_NUMBER}|\))\s*(?!(?:if|else|and|or)\b)([A-Za-z]\w*|\()")
 _LONGEST_QUOTE = 72
-_TOO_DEEP = f"the formula is nested more than {MAX_FORMULA_DEPTH} deep, which is the limit"
+_TOO_DEEP = (
+    f"the formula is nested more than {MAX_FORMULA_DEPTH} deep, which is the limit; flatten it"
+)
 
 
 def parse_formula(text: str, variables: Sequence[str] | None = ("x",)) -> Expr:
@@ -57,7 +59,8 @@ def parse_number(text: str) -> float:
 def _parse(text: str, variables: tuple[str, ...] | None) -> Expr:
     if len(text) > MAX_FORMULA_LENGTH:
         raise RelucError(
-            f"the formula has {len(text):,} characters, but the limit is {MAX_FORMULA_LENGTH:,}"
+            f"the formula has {len(text):,} characters, but the limit is {MAX_FORMULA_LENGTH:,}; "
+            "shorten it, or give a callable"
         )
     text = " ".join(text.split())
     if not text:
